@@ -1,0 +1,1 @@
+"""The agent's side: the bus, sessions and the output buffer."""

@@ -1,0 +1,167 @@
+"""Turns a context into a permit or a denial. Whatever goes wrong on the way is a denial."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, NamedTuple
+
+from msgspec import UNSET
+
+from verdictbus._agent.link import Link, Unreachable
+from verdictbus._agent.outcome import EmitOutcome, InterceptionBlocked
+from verdictbus._capacity import Tasks
+from verdictbus._contract import strict_json
+from verdictbus._contract.context import (
+    MAX_CONTEXT_BYTES,
+    AgentContext,
+    invalid,
+    own_target,
+    too_large,
+    with_target,
+)
+from verdictbus._contract.points import InterceptionPoint, point_named
+from verdictbus._contract.record import EnforcementMode, Envelope, InterceptionRecord
+from verdictbus._contract.verdict import Denial, HostError, Verdict
+from verdictbus._transport.wire import Reply
+
+_log = logging.getLogger("verdictbus")
+
+RecordSink = Callable[[InterceptionRecord], object]
+
+
+class Answer(NamedTuple):
+    """A final reply that has been checked against the emission that it answers."""
+
+    record: InterceptionRecord
+    verdict: Verdict
+    extensions: dict[str, Any]
+    labels: dict[str, tuple[str, ...]]
+    transcript_at: tuple[str, ...] | None
+    """None when no gateway answered."""
+
+    def require_permit(self, context: AgentContext) -> EmitOutcome:
+        if not self.record.proceeds:
+            raise InterceptionBlocked(self.record, self.verdict, self.extensions)
+        return EmitOutcome(context.get("target"), self.verdict, self.record, self.extensions)
+
+
+class Emitter:
+    def __init__(
+        self,
+        link: Link,
+        record_sink: RecordSink | None = None,
+        on_unreachable: Literal["deny", "allow"] = "deny",
+    ) -> None:
+        if on_unreachable not in ("deny", "allow"):
+            raise ValueError('on_unreachable must be "deny" or "allow"')
+        self._link = link
+        self._sink = record_sink
+        self._late_sinks = Tasks()
+        self._allow_unreachable = on_unreachable == "allow"
+        self._last_mode: dict[InterceptionPoint, EnforcementMode] = {}
+
+    async def emit(self, context: AgentContext) -> Answer:
+        """Writes the effective target back into `context`."""
+        envelope = Envelope.of(context)
+        try:
+            reply = await self._link.exchange(envelope, _encode(context, envelope))
+            answer = self._accept(reply, context, envelope)
+        except Unreachable as denial:
+            answer = self._deny(envelope, denial.verdict, self._mode_without_gateway(envelope))
+        except Denial as denial:
+            answer = self._deny(envelope, denial.verdict)
+        except asyncio.CancelledError:
+            verdict = HostError.INTERCEPTOR_FAILED.verdict("the agent's task was cancelled")
+            self._late_sinks.spawn(self._finish(self._feed_sink(self._deny(envelope, verdict))))
+            raise
+        except Exception as error:
+            message = f"the client raised {type(error).__name__}"
+            answer = self._deny(envelope, HostError.INTERCEPTOR_FAILED.verdict(message))
+        if feeding := self._feed_sink(answer):
+            await self._finish(feeding)
+        return answer
+
+    async def refuse(self, context: AgentContext, verdict: Verdict) -> InterceptionBlocked:
+        """Records a denial of something that never became a whole context (§10.3)."""
+        answer = self._deny(Envelope.of(context), verdict)
+        await self._finish(self._feed_sink(answer))
+        return InterceptionBlocked(answer.record, verdict)
+
+    async def close(self) -> None:
+        await self._late_sinks.wait(2)
+
+    def _accept(self, reply: Reply, context: AgentContext, envelope: Envelope) -> Answer:
+        record, verdict = reply.record, reply.verdict
+        if record is None or verdict is None:
+            raise Denial(HostError.INTERCEPTOR_FAILED, reply.error or "the reply has no record")
+        if not envelope.matches(record):
+            # A gateway that could not read the context has no envelope to put in its denial.
+            if record.verdict.is_host_error:
+                raise Denial(HostError(record.verdict.reason or ""), record.verdict.message or "")
+            raise Denial(HostError.INTERCEPTOR_FAILED, "the reply is for another emission")
+        if reply.proceeds is not record.proceeds or (record.proceeds and not reply.recorded):
+            raise Denial(HostError.INTERCEPTOR_FAILED, "the reply contradicts its record")
+        if reply.recorded:
+            self._last_mode[envelope.point] = record.mode
+        else:
+            self._link.report(envelope, envelope.refusal(record.verdict))
+        if reply.target is not UNSET:
+            context.update(with_target(context, envelope.point, reply.target))
+        return Answer(record, verdict, reply.extensions or {}, reply.labels, reply.transcript_at)
+
+    def _mode_without_gateway(self, envelope: Envelope) -> EnforcementMode:
+        """A leftover trial setting must not open a point that is known to be enforced."""
+        enforced = self._last_mode.get(envelope.point) is EnforcementMode.ENFORCE
+        if self._allow_unreachable and not enforced:
+            return EnforcementMode.EVALUATE_ONLY
+        return EnforcementMode.ENFORCE
+
+    def _deny(
+        self, envelope: Envelope, verdict: Verdict, mode: EnforcementMode = EnforcementMode.ENFORCE
+    ) -> Answer:
+        record = envelope.refusal(verdict, mode)
+        self._link.report(envelope, record)
+        return Answer(record, verdict, {}, {}, None)
+
+    def _feed_sink(self, answer: Answer) -> Awaitable[object] | None:
+        try:
+            result = self._sink(answer.record) if self._sink else None
+        except Exception as error:
+            _log.error("the record sink raised %s", type(error).__name__)
+            return None
+        return result if inspect.isawaitable(result) else None
+
+    async def _finish(self, feeding: Awaitable[object] | None) -> None:
+        try:
+            if feeding:
+                await feeding
+        except Exception as error:
+            _log.error("the record sink raised %s", type(error).__name__)
+
+
+def _encode(context: AgentContext, envelope: Envelope) -> bytes:
+    """Checks only what it takes to send. The gateway knows the mode, so it judges the rest."""
+    if not isinstance(context, dict):
+        raise invalid("is not a dict")
+    if point_named(context.get("interception_point")) is None:
+        raise invalid("needs interception_point to be one of the eight points")
+    if not envelope.agent_id:
+        raise invalid("needs agent.id to be non-empty text")
+    try:
+        body = strict_json.encode(_without_repeated_target(context, envelope.point))
+    except strict_json.NotJson as problem:
+        raise invalid(problem) from None
+    if len(body) > MAX_CONTEXT_BYTES:
+        raise too_large()
+    return body
+
+
+def _without_repeated_target(context: AgentContext, point: InterceptionPoint) -> AgentContext:
+    try:
+        target = own_target(context, point)
+    except (KeyError, TypeError):
+        return context
+    if context.setdefault("target", target) is not target:
+        return context
+    return {name: value for name, value in context.items() if name != "target"}

@@ -1,0 +1,48 @@
+"""How an emission ends, for the agent: with an outcome, or with an exception."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from verdictbus._contract.points import InterceptionPoint
+from verdictbus._contract.record import InterceptionRecord
+from verdictbus._contract.verdict import Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class EmitOutcome:
+    """An emission that proceeds. The action must use `target`, which may be transformed."""
+
+    target: Any
+    verdict: Verdict
+    record: InterceptionRecord
+    extensions: dict[str, Any]
+
+
+class InterceptionBlocked(RuntimeError):
+    """The guarded action must not go ahead. `result` is the record."""
+
+    def __init__(
+        self,
+        result: InterceptionRecord,
+        verdict: Verdict | None = None,
+        extensions: dict[str, Any] | None = None,
+    ) -> None:
+        self.result = result
+        self.verdict = verdict or result.verdict
+        self.extensions = extensions or {}
+        # Only the host's own messages are known to hold no payload, and this text gets logged.
+        detail = f" ({result.verdict.message})" if self.is_host_error else ""
+        reason = result.verdict.reason or "no reason given"
+        RuntimeError.__init__(self, f"{result.interception_point} blocked: {reason}{detail}")
+
+    @property
+    def interception_point(self) -> InterceptionPoint:
+        return self.result.interception_point
+
+    @property
+    def is_host_error(self) -> bool:
+        """The machinery failed. End the run, where a policy's deny could go back to the model."""
+        return self.result.verdict.is_host_error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.result, self.verdict, self.extensions)

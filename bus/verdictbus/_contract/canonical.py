@@ -1,0 +1,31 @@
+"""RFC 8785 canonical JSON. The `rfc8785` library is the definition; msgspec is the fast path."""
+
+from typing import Any
+
+import msgspec
+import rfc8785
+
+from verdictbus._contract.strict_json import NotJson, Survey, survey
+
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_decode_with_canonical_floats = msgspec.json.Decoder(
+    float_hook=lambda text: msgspec.Raw(rfc8785.dumps(float(text)))
+).decode
+
+
+def canonical(value: Any, found: Survey | None = None) -> bytes:
+    """`found` saves a walk: it is the survey of `value`, or of something that contains it."""
+    found = found or survey(value)
+    if found.unsafe_integers or _beyond_bmp(found.keys):
+        try:
+            return rfc8785.dumps(value)
+        except rfc8785.IntegerDomainError:
+            raise NotJson("holds an integer beyond 2^53; send such ids as strings") from None
+    data = _encode_sorted(value)
+    return msgspec.json.encode(_decode_with_canonical_floats(data)) if found.odd_floats else data
+
+
+def _beyond_bmp(keys: set[str]) -> bool:
+    """msgspec sorts by code point and RFC 8785 by UTF-16 unit. Only there do they differ."""
+    text = "".join(keys)
+    return not text.isascii() and max(text) > "\uffff"

@@ -1,0 +1,126 @@
+"""JSON as strict as the contract (§4.4, §12.3), at close to msgspec's speed.
+
+msgspec writes NaN as null, bytes as base64 and sets as arrays, and it keeps the last of two
+duplicate keys. So its result is used only where it is provably right, and the standard
+library judges the rest.
+"""
+
+import json
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import msgspec
+
+MAX_DEPTH = 128
+MAX_SAFE_INTEGER = 2**53 - 1
+
+_TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH} levels"
+
+
+class NotJson(ValueError):
+    """Its text completes a sentence about the value, and quotes none of it."""
+
+
+@dataclass(slots=True)
+class Survey:
+    """What a value holds that needs more than msgspec."""
+
+    keys: set[Any] = field(default_factory=set)
+    foreign_values: bool = False
+    unsafe_integers: bool = False
+    odd_floats: bool = False
+    """Floats that msgspec and RFC 8785 may spell differently, such as 1.0 and 1e21."""
+
+
+def survey(value: object) -> Survey:
+    """Looks at every part of `value` once, a level at a time, and refuses too many levels."""
+    found = Survey()
+    note_keys = found.keys.update
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        below: list[Any] = []
+        for item in level:
+            kind = type(item)
+            if kind is str:
+                continue
+            if kind is dict:
+                note_keys(item)
+                below += item.values()
+            elif kind is list:
+                below += item
+            elif kind is int:
+                if abs(item) > MAX_SAFE_INTEGER:
+                    found.unsafe_integers = True
+            elif kind is float:
+                if item.is_integer() or not 1e-4 <= abs(item) < 1e16:
+                    found.odd_floats = True
+                    found.foreign_values |= not math.isfinite(item)
+            elif kind is not bool and item is not None:
+                found.foreign_values = True
+        if not below:
+            return found
+        level = below
+    raise NotJson(_TOO_DEEP)
+
+
+def encode(value: object) -> bytes:
+    """Accepts what `json.dumps(allow_nan=False)` accepts, short of lone surrogates."""
+    try:
+        with suppress(TypeError):
+            data = msgspec.json.encode(value)
+            found = survey(value)
+            if not found.foreign_values and set(map(type, found.keys)) <= {str}:
+                return data
+        return _encode_strictly(value).encode()
+    except NotJson:
+        raise
+    except RecursionError:
+        raise NotJson(_TOO_DEEP) from None
+    except UnicodeEncodeError:
+        raise NotJson("holds a lone surrogate") from None
+    except TypeError:
+        raise NotJson("holds an object key that is not text") from None
+    except ValueError:
+        raise NotJson("holds NaN, an infinity or a number out of range") from None
+
+
+def decode(data: bytes) -> Any:
+    return decode_and_compact(data)[0]
+
+
+def decode_and_compact(data: bytes) -> tuple[Any, bytes]:
+    """Returns the value, and msgspec's own spelling of it."""
+    try:
+        value = msgspec.json.decode(data)
+        compact = msgspec.json.encode(value)
+        # Text that survives the round trip unchanged cannot have had a duplicate key.
+        if compact != data:
+            json.loads(data, object_pairs_hook=_refuse_duplicates)
+    except NotJson:
+        raise
+    except RecursionError:
+        raise NotJson(_TOO_DEEP) from None
+    except ValueError:
+        raise NotJson("is not UTF-8 JSON, or holds NaN or a lone surrogate") from None
+    return value, compact
+
+
+def same(left: object, right: object) -> bool:
+    """Equality of decoded values in which, unlike in Python, 1 is not true."""
+    return msgspec.json.encode(left, order="sorted") == msgspec.json.encode(right, order="sorted")
+
+
+def _refuse_duplicates(members: list[tuple[str, Any]]) -> None:
+    if len(dict(members)) < len(members):
+        raise NotJson("holds a duplicate key")
+
+
+def _refuse_type(value: object) -> NoReturn:
+    raise NotJson(f"holds a value of type {type(value).__name__}, which is not JSON")
+
+
+_encode_strictly = json.JSONEncoder(
+    allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=_refuse_type
+).encode

@@ -1,0 +1,1 @@
+"""Subjects, the wire format and the connection. No other package imports nats-py."""

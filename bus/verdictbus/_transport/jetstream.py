@@ -1,0 +1,154 @@
+"""The few JetStream calls that we make, over our own connection and with its errors.
+
+Reading is by sequence number and needs no consumer. The right to create one is the right to
+have the broker deliver to any subject, which an auditor must not have.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from verdictbus._transport.connection import Connection
+from verdictbus._transport.errors import BrokerError, NoResponder
+
+API = "$JS.API"
+MESSAGE_ID_HEADER = "Nats-Msg-Id"
+
+_API_SECONDS = 3.0
+_STREAM_NOT_FOUND = 10059
+_MESSAGE_NOT_FOUND = 10037
+_STREAM_NAME_IN_USE = 10058
+
+
+class StreamError(BrokerError):
+    def __init__(self, description: str, code: int) -> None:
+        super().__init__(description)
+        self.code = code
+
+
+class NoStream(StreamError):
+    pass
+
+
+class Stored(msgspec.Struct, frozen=True):
+    subject: str
+    seq: int
+    data: bytes = b""
+
+
+class State(msgspec.Struct, frozen=True):
+    messages: int
+    bytes: int
+    first_seq: int
+    last_seq: int
+
+
+class _Error(msgspec.Struct, frozen=True):
+    description: str = ""
+    err_code: int = 0
+
+
+class _Answer(msgspec.Struct, frozen=True):
+    error: _Error | None = None
+    seq: int = 0
+    duplicate: bool = False
+    message: Stored | None = None
+    state: State | None = None
+    config: dict[str, Any] = {}
+
+
+_decode_answer = msgspec.json.Decoder(_Answer).decode
+
+
+class Stream:
+    def __init__(self, connection: Connection, name: str) -> None:
+        self.name = name
+        self._connection = connection
+
+    async def create_if_missing(self, **config: object) -> dict[str, Any]:
+        """Returns the settings in force. An existing stream is never changed."""
+        try:
+            return (await self._call("INFO")).config
+        except NoStream:
+            pass
+        try:
+            return (await self._call("CREATE", name=self.name, **config)).config
+        except StreamError as error:
+            if error.code != _STREAM_NAME_IN_USE:
+                raise
+            return (await self._call("INFO")).config
+
+    async def state(self) -> State:
+        state = (await self._call("INFO")).state
+        if state is None:
+            raise BrokerError(f"the broker gave no state for the stream {self.name}")
+        return state
+
+    async def append(
+        self, subject: str, body: bytes, headers: Mapping[str, str], timeout: float = _API_SECONDS
+    ) -> int:
+        """Returns the message's sequence number, once the stream has acknowledged it."""
+        answer = await self._request(subject, body, timeout, headers)
+        if answer.seq < 1:
+            raise BrokerError(f"the stream {self.name} did not acknowledge the message")
+        return answer.seq
+
+    async def first_from(self, sequence: int, subject: str) -> Stored | None:
+        return await self._get(seq=sequence, next_by_subj=subject)
+
+    async def last_on(self, subject: str) -> Stored | None:
+        return await self._get(last_by_subj=subject)
+
+    async def _get(self, **query: object) -> Stored | None:
+        try:
+            return (await self._call("MSG.GET", **query)).message
+        except StreamError as error:
+            if error.code != _MESSAGE_NOT_FOUND:
+                raise
+            return None
+
+    async def _call(self, verb: str, **body: object) -> _Answer:
+        subject = f"{API}.STREAM.{verb}.{self.name}"
+        return await self._request(subject, msgspec.json.encode(body), _API_SECONDS, {})
+
+    async def _request(
+        self, subject: str, body: bytes, timeout: float, headers: Mapping[str, str]
+    ) -> _Answer:
+        try:
+            answer = _decode_answer((await self._connection.request(subject, body, timeout, headers)).body)
+        except NoResponder:
+            raise NoResponder(f"the stream {self.name} does not answer; is JetStream on?") from None
+        except msgspec.DecodeError:
+            raise BrokerError(f"the stream {self.name} gave an unreadable answer") from None
+        if error := answer.error:
+            kind = NoStream if error.err_code == _STREAM_NOT_FOUND else StreamError
+            raise kind(f"the stream {self.name}: {error.description}", error.err_code)
+        return answer
+
+
+class Bucket:
+    """A key-value bucket, laid out so that the `nats kv` tool can read it."""
+
+    def __init__(self, connection: Connection, purpose: str) -> None:
+        self.name = connection.subjects.stream(purpose)
+        self.stream = Stream(connection, f"KV_{self.name}")
+
+    def subject(self, key: str) -> str:
+        return f"$KV.{self.name}.{key}"
+
+    async def create_if_missing(self, replicas: int, **config: object) -> None:
+        # Unlike in a standard bucket, rollups stay off: with them, any writer can wipe every key.
+        await self.stream.create_if_missing(
+            subjects=[self.subject(">")],
+            max_msgs_per_subject=1,
+            discard="new",
+            num_replicas=replicas,
+            **config,
+        )
+
+    async def get(self, key: str) -> Stored | None:
+        return await self.stream.last_on(self.subject(key))
+
+    async def put(self, key: str, value: bytes) -> None:
+        await self.stream.append(self.subject(key), value, {})

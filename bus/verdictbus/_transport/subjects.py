@@ -1,0 +1,54 @@
+"""The names on the broker. Users' text enters one only as a plain token or as a digest."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+GATEWAY_QUEUE = "gateway"
+
+_PLAIN_TOKEN = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_DIGEST_PREFIX = "sha256="
+
+
+def is_plain_token(text: str) -> bool:
+    return _PLAIN_TOKEN.fullmatch(text) is not None
+
+
+def token_for(name: str) -> str:
+    """No plain token holds `=`, so no name can pose as the digest of another."""
+    if is_plain_token(name):
+        return name
+    return _DIGEST_PREFIX + hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Subjects:
+    """Every argument is a token or a wildcard, and the default is the wildcard."""
+
+    namespace: str
+
+    def emit(self, point: str = "*", agent: str = "*") -> str:
+        return f"{self.namespace}.emit.{point}.{agent}"
+
+    def resume(self, agent: str = "*", holder: str = "*") -> str:
+        return f"{self.namespace}.resume.{agent}.{holder}"
+
+    def report(self, agent: str = "*") -> str:
+        return f"{self.namespace}.report.{agent}"
+
+    def intercept(self, interceptor: str, point: str = "*") -> str:
+        return f"{self.namespace}.intercept.{interceptor}.{point}"
+
+    def resolve(self, resolver: str) -> str:
+        return f"{self.namespace}.resolve.{resolver}"
+
+    def status(self) -> str:
+        return f"{self.namespace}.status"
+
+    def audit(
+        self, agent: str = "*", point: str = "*", mode: str = "*", decision: str = "*"
+    ) -> str:
+        return f"{self.namespace}.audit.{agent}.{point}.{mode}.{decision}"
+
+    def stream(self, purpose: str) -> str:
+        return f"{self.namespace}_{purpose}".upper()

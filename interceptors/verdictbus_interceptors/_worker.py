@@ -1,0 +1,80 @@
+"""Serves one interceptor or resolver on the bus, as one replica of a queue group."""
+
+from contextlib import AsyncExitStack
+from typing import Self
+
+import msgspec
+
+from verdictbus._capacity import Capacity, Tasks
+from verdictbus._transport import wire
+from verdictbus._transport.connection import Connection, Listener, Message
+from verdictbus_interceptors._runner import Runner
+
+MAX_IN_FLIGHT = 1024
+_MAX_BYTES_IN_FLIGHT = 64 * 1024 * 1024
+_DRAIN_SECONDS = 25.0
+
+
+class Worker:
+    """Serves while it is entered, and answers all that it has taken before it leaves."""
+
+    def __init__(
+        self, connection: Connection, id: str, runner: Runner, max_in_flight: int = MAX_IN_FLIGHT
+    ) -> None:
+        self.id = id
+        self._connection = connection
+        self._runner = runner
+        self._capacity = Capacity(max_in_flight, _MAX_BYTES_IN_FLIGHT)
+        self._calls = Tasks()
+        self._listeners: list[Listener] = []
+        self._exits = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as exits:
+            await exits.enter_async_context(self._runner)
+            exits.push_async_callback(self._drain)
+            await self._listen()
+            self._exits = exits.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._exits.aclose()
+
+    async def _listen(self) -> None:
+        subjects, listen = self._connection.subjects, self._connection.listen
+        requests = subjects.resolve if self._runner.role == "resolver" else subjects.intercept
+        self._listeners.append(await listen(requests(self.id), self._take, queue=self.id))
+        self._listeners.append(await listen(subjects.status(), self._announce))
+
+    async def _drain(self) -> None:
+        while self._listeners:
+            await self._connection.stop_listening(self._listeners.pop())
+        await self._calls.wait(_DRAIN_SECONDS)
+        await self._calls.cancel()
+
+    def _take(self, message: Message) -> None:
+        if self._capacity.take(len(message.body)):
+            self._calls.spawn(self._answer(message))
+        else:
+            self._connection.reply(message.reply_to, wire.worker_error("overloaded"))
+
+    async def _answer(self, message: Message) -> None:
+        try:
+            timeout = wire.seconds_left(message.headers)
+            if timeout is not None and timeout <= 0:
+                reply = wire.worker_error("timeout", "ExpiredOnArrival")
+            else:
+                offset = message.headers.get(wire.TARGET_OFFSET_HEADER, "")
+                target_offset = int(offset) if offset.isdecimal() else None
+                reply = await self._runner.answer(message.body, timeout, target_offset)
+            if not self._connection.fits(reply):
+                reply = wire.worker_error("failed", "ReplyExceedsMaxPayload")
+            self._connection.reply(message.reply_to, reply)
+        finally:
+            self._capacity.give_back(len(message.body))
+
+    def _announce(self, message: Message) -> None:
+        presence = wire.Presence(
+            self._runner.role, self.id, self._connection.replica, self._capacity.count
+        )
+        self._connection.reply(message.reply_to, msgspec.json.encode(presence))
