@@ -1,7 +1,6 @@
 """Reads the YAML that people write into pydantic models, and says where a mistake is."""
 
 from collections.abc import Iterator, Sequence
-from enum import Enum
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -32,22 +31,17 @@ def _spelling(name: object) -> str:
     return str(name).lower().replace("_", "").replace("-", "")
 
 
-def one_of(*choices: str | type[Enum]) -> BeforeValidator:
+def choose(given: object, choices: Sequence[str]) -> str:
     """Accepts a choice in any letter case, and suggests the nearest for anything else."""
-    names = [
-        name
-        for choice in choices
-        for name in ([choice] if isinstance(choice, str) else [each.value for each in choice])
-    ]
-    by_spelling = {_spelling(name): name for name in names}
+    for choice in choices:
+        if _spelling(choice) == _spelling(given):
+            return choice
+    hint = suggestion(given, choices) or f"; use one of {', '.join(choices)}"
+    raise mistake(f"{given!r} is not known{hint}")
 
-    def choose(given: object) -> str:
-        if _spelling(given) not in by_spelling:
-            hint = suggestion(given, names) or f"; use one of {', '.join(names)}"
-            raise mistake(f"{given!r} is not known{hint}")
-        return str(by_spelling[_spelling(given)])
 
-    return BeforeValidator(choose)
+def one_of(*choices: str) -> BeforeValidator:
+    return BeforeValidator(lambda given: choose(given, choices))
 
 
 class FileModel(BaseModel):
@@ -139,7 +133,9 @@ class Document:
                 seen = set()
                 for key, _ in node.value:
                     if str(key.value) in seen:
-                        raise FileError(f"{self._at(key.start_mark)}: repeats the key {key.value!r}")
+                        raise FileError(
+                            f"{self._at(key.start_mark)}: repeats the key {key.value!r}"
+                        )
                     seen.add(str(key.value))
 
 

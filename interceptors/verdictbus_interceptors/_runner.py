@@ -119,9 +119,8 @@ def _to_wire(result: Any) -> object:
 
 
 def _decode_context(body: bytes, target_offset: int | None) -> AgentContext:
-    context: AgentContext
     if target_offset is None:
-        context = msgspec.json.decode(body)
+        context: AgentContext = msgspec.json.decode(body)
         if "target" not in context:
             raise ValueError("a context with no target")
     else:

@@ -109,6 +109,16 @@ async def connect(
         tls_cert=tls_cert,
         tls_key=tls_key,
     )
+    async with open_bus(settings, record_sink, on_unreachable) as bus:
+        yield bus
+
+
+@asynccontextmanager
+async def open_bus(
+    settings: Settings,
+    record_sink: RecordSink | None = None,
+    on_unreachable: Literal["deny", "allow"] = "deny",
+) -> AsyncIterator[Bus]:
     async with Connection(settings, "verdictbus agent") as connection:
         link = GatewayLink(connection)
         emitter = Emitter(link, record_sink, on_unreachable)

@@ -156,7 +156,9 @@ class Session:
         text = "".join(buffer.chunks)
         released = await self.output(content=text)
         if not isinstance(released, str):
-            verdict = HostError.TRANSFORM_INVALID.verdict("a text stream cannot carry the transform")
+            verdict = HostError.TRANSFORM_INVALID.verdict(
+                "a text stream cannot carry the transform"
+            )
             raise await self._emitter.refuse(self._context(Point.OUTPUT), verdict)
         for chunk in buffer.chunks if released == text else [released]:
             yield chunk

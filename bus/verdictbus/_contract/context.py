@@ -37,7 +37,7 @@ def too_large() -> Denial:
 
 def own_target(context: AgentContext, point: InterceptionPoint) -> Any:
     """The point's own field, which `target` repeats."""
-    value = context
+    value: Any = context
     for name in LAYOUTS[point].target:
         value = value[name]
     return value

@@ -41,6 +41,10 @@ class Composition(msgspec.Struct, frozen=True, omit_defaults=True):
     on_disagreement: Literal["deny", "approval"] | None = None
     on_transform_conflict: Literal["deny", "approval"] | None = None
 
+    def no_verdicts(self) -> Sequence["VerdictSummary"]:
+        """Encoding leaves out `()` but keeps `[]`, and only first_deny may lack the member."""
+        return () if self.profile is Profile.FIRST_DENY else []
+
 
 DEFAULT_COMPOSITION = Composition(Profile.FIRST_DENY, on_approval="stop")
 
@@ -146,8 +150,7 @@ class Envelope(NamedTuple):
             trace=self.trace,
             decided_by=None,
             composition=composition,
-            # The other profiles require the member, and only the default `()` is left out.
-            verdicts=() if composition.profile is Profile.FIRST_DENY else [],
+            verdicts=composition.no_verdicts(),
             interceptors_registered=interceptors_registered,
         )
 

@@ -57,7 +57,10 @@ def read_verdict(answer: object) -> Verdict:
         raise _invalid(f"uses the reserved prefix {HOST_ERROR_PREFIX}")
     if verdict.transform:
         parse_path(verdict.transform.path)
-    if verdict.evidence and len(canonical(msgspec.to_builtins(verdict.evidence))) > MAX_EVIDENCE_BYTES:
+    if (
+        verdict.evidence
+        and len(canonical(msgspec.to_builtins(verdict.evidence))) > MAX_EVIDENCE_BYTES
+    ):
         raise _invalid(f"has evidence past the limit of {MAX_EVIDENCE_BYTES} bytes")
     return verdict
 

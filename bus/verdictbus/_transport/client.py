@@ -89,7 +89,9 @@ class Client(NatsClient):
         block = _header_block(headers) if headers else b""
         if not self.fits(len(body) + len(block)):
             raise TooLarge(f"exceeds the broker's max_payload of {self.max_payload} bytes")
-        frame = hpub_cmd(subject, reply_to, block, body) if block else pub_cmd(subject, reply_to, body)
+        frame = (
+            hpub_cmd(subject, reply_to, block, body) if block else pub_cmd(subject, reply_to, body)
+        )
         self._pending.append(frame)
         self._pending_data_size += len(frame)
         if self._flush_queue is not None and self._flush_queue.empty():

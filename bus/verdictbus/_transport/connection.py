@@ -185,9 +185,8 @@ class Connection:
     async def _recover(self, timeout: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(min(timeout, _RECONNECT_GRACE_SECONDS)):
-                # While our event loop was blocked, the broker may have hung up unnoticed.
-                while self._client and time.monotonic() - self._ticked_at > _STALL_SECONDS:
-                    await asyncio.sleep(0.01)
+                # While our event loop was blocked, the broker may have hung up. Let the reader see.
+                await asyncio.sleep(0.01)
                 if self._keeper:
                     await self._connected.wait()
 

@@ -19,12 +19,17 @@ _API_SECONDS = 3.0
 _STREAM_NOT_FOUND = 10059
 _MESSAGE_NOT_FOUND = 10037
 _STREAM_NAME_IN_USE = 10058
+_STORE_FAILED = 10077
 
 
 class StreamError(BrokerError):
     def __init__(self, description: str, code: int) -> None:
         super().__init__(description)
         self.code = code
+
+    @property
+    def is_full(self) -> bool:
+        return self.code == _STORE_FAILED
 
 
 class NoStream(StreamError):
@@ -116,7 +121,9 @@ class Stream:
         self, subject: str, body: bytes, timeout: float, headers: Mapping[str, str]
     ) -> _Answer:
         try:
-            answer = _decode_answer((await self._connection.request(subject, body, timeout, headers)).body)
+            answer = _decode_answer(
+                (await self._connection.request(subject, body, timeout, headers)).body
+            )
         except NoResponder:
             raise NoResponder(f"the stream {self.name} does not answer; is JetStream on?") from None
         except msgspec.DecodeError:

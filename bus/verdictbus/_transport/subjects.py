@@ -14,6 +14,11 @@ def is_plain_token(text: str) -> bool:
     return _PLAIN_TOKEN.fullmatch(text) is not None
 
 
+def is_token(text: str) -> bool:
+    """Whether `token_for` could have returned it."""
+    return is_plain_token(text) or re.fullmatch(_DIGEST_PREFIX + "[0-9a-f]{64}", text) is not None
+
+
 def token_for(name: str) -> str:
     """No plain token holds `=`, so no name can pose as the digest of another."""
     if is_plain_token(name):

@@ -81,5 +81,7 @@ class Presence(msgspec.Struct, frozen=True, omit_defaults=True):
     pipeline: dict[str, Any] = {}
 
 
-def worker_error(code: Literal["failed", "overloaded", "timeout"], kind: str | None = None) -> bytes:
+def worker_error(
+    code: Literal["failed", "overloaded", "timeout"], kind: str | None = None
+) -> bytes:
     return msgspec.json.encode({"error": {"code": code, "type": kind}})

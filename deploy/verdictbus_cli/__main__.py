@@ -1,0 +1,3 @@
+from verdictbus_cli._app import main
+
+main()

@@ -1,0 +1,49 @@
+"""The `verdictbus` command: its subcommands, and how an error reaches the user."""
+
+import sys
+
+import typer
+
+from verdictbus import BrokerError
+from verdictbus._files import FileError
+from verdictbus._loading import LoadError
+from verdictbus_cli import _audit_commands, _authoring, _services, _stack, _status
+from verdictbus_cli._children import StartError
+from verdictbus_cli._demo.stages import demo
+from verdictbus_cli._options import UsageError
+from verdictbus_cli._terminal import complain, start_logging
+
+app = typer.Typer(
+    help="A fail-closed control plane for AI agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    # A pretty traceback would print local variables, and with them payloads.
+    pretty_exceptions_enable=False,
+)
+app.command()(demo)
+app.command()(_authoring.init)
+app.command()(_authoring.check)
+app.command("try")(_authoring.try_)
+app.command()(_stack.up)
+app.command()(_services.gateway)
+app.command()(_services.worker)
+app.command()(_status.status)
+
+audit = typer.Typer(help="Read the audit stream.", no_args_is_help=True)
+audit.command()(_audit_commands.tail)
+app.add_typer(audit, name="audit")
+
+
+def main() -> None:
+    start_logging()
+    try:
+        app(prog_name="verdictbus")
+    except (BrokerError, StartError) as error:
+        complain(error)
+        sys.exit(1)
+    except (UsageError, FileError, LoadError) as error:
+        complain(error)
+        sys.exit(2)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else error)
+        sys.exit(2)

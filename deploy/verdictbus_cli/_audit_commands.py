@@ -1,0 +1,72 @@
+"""`verdictbus audit`: reading the audit stream."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from verdictbus import AuditEvent, Decision, InterceptionPoint
+from verdictbus._audit import AuditReader
+from verdictbus._contract.record import EnforcementMode
+from verdictbus._transport.settings import Settings
+from verdictbus_cli._lifecycle import run_until_signalled
+from verdictbus_cli._options import AsJson, UsageError, connected, connects
+from verdictbus_cli._terminal import say
+
+_STYLES = {Decision.ALLOW: "green", Decision.TRANSFORM: "cyan", Decision.DENY: "red"}
+
+
+@connects
+def tail(
+    as_json: AsJson = False,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Not just new events.")] = False,
+    follow: Annotated[bool, typer.Option(help="Wait for more events at the end.")] = True,
+    durable: Annotated[str | None, typer.Option(help="Resume where this reader stopped.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's events.")] = None,
+    point: Annotated[InterceptionPoint | None, typer.Option(case_sensitive=False)] = None,
+    decision: Annotated[Decision | None, typer.Option(case_sensitive=False)] = None,
+    *,
+    settings: Settings,
+) -> None:
+    """Print audit events as they are stored."""
+
+    async def read() -> None:
+        async with connected(settings) as connection:
+            try:
+                reader = AuditReader(
+                    connection,
+                    durable=durable,
+                    agent_id=agent,
+                    point=point,
+                    decision=decision,
+                    follow=follow,
+                )
+            except ValueError as error:
+                raise UsageError(error) from None
+            # With no wait for new events, the old ones are all that there is to show.
+            async for event in reader.events(from_start or not follow):
+                if as_json:
+                    print(json.dumps(event.to_wire(), separators=(",", ":")), flush=True)
+                else:
+                    show_event(event)
+
+    run_until_signalled(read())
+
+
+def show_event(event: AuditEvent) -> None:
+    record, verdict = event.record, event.record.verdict
+    enforced = record.mode is EnforcementMode.ENFORCE
+    decision = str(verdict.decision)
+    if not enforced and verdict.decision is not Decision.ALLOW:
+        decision = f"would {decision}"
+    author = "" if record.decided_by is None else f"by {record.verdicts[record.decided_by].name}"
+    note = {"shadow": "(shadow)", "agent_denial": "(by the agent itself)"}.get(
+        event.kind, "" if enforced else "(evaluate_only)"
+    )
+    say(
+        (f"{(event.recorded_at or record.timestamp or '')[11:23]} ", "dim"),
+        f"{event.agent_id} {record.session_id[:8]} #{record.sequence:<2} ",
+        f"{record.interception_point:<15} ",
+        (decision, _STYLES[verdict.decision] if enforced else "dim"),
+        *(f" {part}" for part in (verdict.reason, author, note) if part),
+    )

@@ -1,0 +1,1 @@
+"""`verdictbus demo`: a whole stack and an example agent, narrated."""

@@ -1,0 +1,74 @@
+"""Where the demo plays: on a real stack, or in this process when there is no broker."""
+
+import signal
+from collections.abc import AsyncIterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from verdictbus import AuditEvent, Bus
+from verdictbus._agent.bus import open_bus
+from verdictbus._agent.emitter import Emitter
+from verdictbus._transport.settings import Settings
+from verdictbus_cli._broker import find_broker
+from verdictbus_cli._demo.story import tell
+from verdictbus_cli._in_process import InProcess
+from verdictbus_cli._lifecycle import run_until_signalled
+from verdictbus_cli._stack import Stack
+from verdictbus_cli._terminal import say
+from verdictbus_gateway._pipeline import Pipeline
+
+_PIPELINE = Path(__file__).with_name("pipeline.yaml")
+
+
+def demo() -> None:
+    """Start a whole stack, and narrate an example agent's run through it."""
+    pipeline = Pipeline.load(_PIPELINE)
+    run_until_signalled(_on_a_broker(pipeline) if find_broker() else _in_one_process(pipeline))
+
+
+async def _on_a_broker(pipeline: Pipeline) -> None:
+    with TemporaryDirectory() as data:
+        stack = Stack(_PIPELINE, pipeline, 0, Path(data), relay=lambda _name, _line: None)
+        say(f"Starting nats-server, a gateway and {len(stack.workers)} workers, a process each.")
+        settings = Settings(stack.url, Settings.resolve(url=stack.url).namespace)
+        async with stack.running(), open_bus(settings) as bus:
+            await tell(_RealStage(bus, stack))
+
+
+async def _in_one_process(pipeline: Pipeline) -> None:
+    say("nats-server is not installed, so the same pipeline runs in this one process.")
+    local = InProcess(pipeline)
+    async with local.running():
+        await tell(_LocalStage(local))
+
+
+class _RealStage:
+    def __init__(self, bus: Bus, stack: Stack) -> None:
+        self.bus = bus
+        self._workers = {child.name: child for child in stack.workers}
+
+    async def kill(self, worker: str) -> None:
+        await self._workers[worker].stop(signal.SIGKILL)
+
+    async def revive(self, worker: str) -> None:
+        await self._workers[worker].start()
+
+    def trail(self) -> AsyncIterator[AuditEvent]:
+        return self.bus.audit(from_start=True, follow=False)
+
+
+class _LocalStage:
+    def __init__(self, local: InProcess) -> None:
+        self.bus = Bus(Emitter(local), None)
+        self._local = local
+        self._all_runners = dict(local.runners)
+
+    async def kill(self, worker: str) -> None:
+        del self._local.runners[worker]
+
+    async def revive(self, worker: str) -> None:
+        self._local.runners[worker] = self._all_runners[worker]
+
+    async def trail(self) -> AsyncIterator[AuditEvent]:
+        for event in self._local.events:
+            yield event

@@ -1,0 +1,71 @@
+"""What the commands share: the way to the broker, and the way to run and to fail."""
+
+import functools
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from verdictbus._transport.connection import Connection
+from verdictbus._transport.settings import DEFAULT_URL, Settings
+
+PipelinePath = Annotated[Path, typer.Argument(metavar="PIPELINE", help="The pipeline file.")]
+AsJson = Annotated[bool, typer.Option("--json", help="One JSON object a line.")]
+
+_CONNECT_SECONDS = 2.0
+
+# Passwords and tokens have no flag, because every user of a machine can read a command line.
+_BROKER_OPTIONS = {
+    "server": f"The broker's URL. Default: $NATS_URL, then {DEFAULT_URL}.",
+    "namespace": "The first token of every subject. Default: $VERDICTBUS_NAMESPACE.",
+    "user": "Default: $NATS_USER. The password comes from $NATS_PASSWORD.",
+    "creds": "A NATS credentials file. Default: $NATS_CREDS.",
+    "tls_ca": "The CA that signed the broker's certificate. Default: $NATS_CA.",
+    "tls_cert": "A client certificate. Default: $NATS_CERT.",
+    "tls_key": "The client certificate's key. Default: $NATS_KEY.",
+}
+
+
+class UsageError(Exception):
+    """The command cannot run as it was given."""
+
+
+def connects(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's `settings` parameter with the options that make one."""
+
+    @functools.wraps(command)
+    def with_settings(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in _BROKER_OPTIONS}
+        try:
+            settings = Settings.resolve(url=given.pop("server"), **given)
+        except ValueError as error:
+            raise UsageError(error) from None
+        command(settings=settings, **arguments)
+
+    own = [
+        each for each in inspect.signature(command).parameters.values() if each.name != "settings"
+    ]
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[str | None, typer.Option(help=text, rich_help_panel="Broker")],
+        )
+        for name, text in _BROKER_OPTIONS.items()
+    ]
+    with_settings.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    with_settings.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+    return with_settings
+
+
+@asynccontextmanager
+async def connected(settings: Settings) -> AsyncIterator[Connection]:
+    """For a command that has no use without the broker."""
+    async with Connection(settings, "verdictbus command") as connection:
+        await connection.open(_CONNECT_SECONDS)
+        connection.require()
+        yield connection

@@ -1,0 +1,167 @@
+"""Drives composition for one emission: makes the calls that it asks for, inside the deadline."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Protocol
+
+from msgspec import UNSET
+
+from verdictbus import ApprovalRequest, InterceptionPoint, InterceptorResponse, Verdict
+from verdictbus._contract.context import Context, decode_context, invalid
+from verdictbus._contract.record import DEFAULT_COMPOSITION, EnforcementMode, Envelope
+from verdictbus._contract.verdict import Denial
+from verdictbus._transport.errors import BrokerError, TimedOut
+from verdictbus._transport.subjects import token_for
+from verdictbus._transport.wire import Reply
+from verdictbus_gateway import _answers
+from verdictbus_gateway._composition import Ask, Outcome, Rules, compose, refuse
+from verdictbus_gateway._pipeline import PASSTHROUGH_BINDING, Pipeline, Plan
+from verdictbus_gateway._pipeline_file import Binding
+
+
+class Workers(Protocol):
+    """Each call returns the reply's bytes within `timeout`, or raises `BrokerError`."""
+
+    async def intercept(self, binding: Binding, context: Context, timeout: float) -> bytes: ...
+
+    async def resolve(self, resolver: str, request: ApprovalRequest, timeout: float) -> bytes: ...
+
+
+Approver = Callable[[ApprovalRequest], Awaitable[Verdict]]
+
+
+class Evaluation:
+    def __init__(
+        self, pipeline: Pipeline, workers: Workers, point: InterceptionPoint, agent: str
+    ) -> None:
+        """`point` and the token `agent` are what the request's subject says."""
+        self.pipeline = pipeline
+        self.agent = agent
+        self.envelope = Envelope.of(None, point)
+        self.plan = pipeline.plan(point)
+        self.started_at = time.monotonic()
+        self.deadline = self.started_at + pipeline.deadline
+        self.timings_ms: dict[str, float] = {}
+        self._workers = workers
+        self._input: Context | None = None
+        self._shown: list[Context] = []
+
+    @property
+    def agent_id(self) -> str:
+        """Only the subject is authenticated, so a claim that differs from it is not repeated."""
+        claimed = self.envelope.agent_id
+        return claimed if token_for(claimed) == self.agent else self.agent
+
+    async def run(self, body: bytes, approver: Approver | None = None) -> Outcome:
+        point = self.envelope.point
+        try:
+            data, compact = decode_context(body)
+            self.envelope = Envelope.of(data, point)
+            claims_another = self.envelope.agent_id and self.agent_id != self.envelope.agent_id
+            if claims_another or self.envelope.point is not point:
+                return self.block(invalid("names another agent or point than its subject").verdict)
+            self.plan = self.pipeline.plan(point, self.envelope.agent_id)
+            self._input = Context(data, compact)
+        except Denial as denial:
+            return refuse(self.plan.rules, self.envelope, denial.verdict)
+        return await self._drive(self._input, approver or self.ask_resolver)
+
+    def block(self, verdict: Verdict) -> Outcome:
+        """A denial that holds in either mode, because nothing was evaluated."""
+        rules = self.plan.rules._replace(mode=EnforcementMode.ENFORCE)
+        return refuse(rules, self.envelope, verdict)
+
+    def reply(self, outcome: Outcome) -> Reply:
+        before, after = self._input, outcome.context
+        changed = before and after and after is not before and after.encoded != before.encoded
+        return Reply(
+            proceeds=outcome.record.proceeds,
+            record=outcome.record,
+            verdict=outcome.verdict,
+            target=after.target if after and changed else UNSET,
+            extensions=outcome.extensions,
+            labels=outcome.labels,
+            transcript_at=self.pipeline.transcript_at,
+        )
+
+    async def ask_resolver(self, request: ApprovalRequest) -> Verdict:
+        approval = self.pipeline.file.approval
+        assert approval, "composition consults only where there is a resolver"
+        try:
+            body = await self._workers.resolve(
+                approval.resolver, request, self.pipeline.approval_timeout
+            )
+        except BrokerError as error:
+            return _answers.read_resolver_silence(approval.resolver, error)
+        return _answers.read_resolution(approval.resolver, body, request)
+
+    def shadow_trials(self, outcome: Outcome) -> Iterator["ShadowTrial"]:
+        """Each shadow binding sees what it would have seen in its place."""
+        if self._input is None or outcome.context is None:
+            return
+        sequential = self.plan.rules.composition.profile.is_sequential
+        for binding, position in self.plan.shadows:
+            shown = self._shown[position] if position < len(self._shown) else outcome.context
+            yield ShadowTrial(self, binding, shown if sequential else self._input)
+
+    async def _drive(self, context: Context, approver: Approver) -> Outcome:
+        steps = compose(self.plan.rules, context, self.envelope)
+        try:
+            step = next(steps)
+            while True:
+                if isinstance(step, Ask):
+                    step = steps.send(await self._ask_all(step))
+                else:
+                    step = steps.send([await self._consult(approver, step.request)])
+        except StopIteration as finished:
+            outcome: Outcome = finished.value
+            return outcome
+
+    async def _consult(self, approver: Approver, request: ApprovalRequest) -> InterceptorResponse:
+        # The deadline stands still while an approver thinks.
+        left = self.deadline - time.monotonic()
+        self.deadline = time.monotonic() + self.pipeline.approval_timeout
+        verdict = await approver(request)
+        self.deadline = time.monotonic() + left
+        return InterceptorResponse(verdict)
+
+    async def _ask_all(self, step: Ask) -> list[InterceptorResponse]:
+        if self.plan.shadows:
+            self._shown.append(step.context)
+        calls = [self._ask(self.plan.bindings[index], step.context) for index in step.indexes]
+        return [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
+
+    async def _ask(self, binding: Binding, context: Context) -> InterceptorResponse:
+        if binding is PASSTHROUGH_BINDING:
+            return _answers.ALLOWED
+        started_at = time.monotonic()
+        timeout = self.deadline - started_at
+        if binding.timeout_ms:
+            timeout = min(timeout, binding.timeout_ms / 1000)
+        try:
+            if timeout <= 0:
+                raise TimedOut("the emission's deadline had already passed")
+            body = await self._workers.intercept(binding, context, timeout)
+        except BrokerError as error:
+            return _answers.read_silence(binding.id, error)
+        finally:
+            self.timings_ms[binding.id] = round((time.monotonic() - started_at) * 1000, 3)
+        return _answers.read_answer(binding.id, body)
+
+
+class ShadowTrial(Evaluation):
+    """A shadow binding's own emission: alone, in evaluate_only, and after the real one."""
+
+    def __init__(self, real: Evaluation, binding: Binding, context: Context) -> None:
+        super().__init__(real.pipeline, real._workers, context.point, real.agent)
+        self.envelope = real.envelope
+        self._context = context
+        rules = real.plan.rules
+        alone = Rules(
+            EnforcementMode.EVALUATE_ONLY, DEFAULT_COMPOSITION, rules.identity, (binding.id,)
+        )
+        self.plan = Plan(alone, (binding,), ())
+
+    async def try_out(self) -> Outcome:
+        return await self._drive(self._context, self.ask_resolver)

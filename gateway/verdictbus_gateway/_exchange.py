@@ -1,0 +1,89 @@
+"""One emission at the gateway, in the order that is the promise: decide, record, then answer."""
+
+import asyncio
+import logging
+import secrets
+import time
+
+import msgspec
+
+from verdictbus import ApprovalRequest, Verdict
+from verdictbus._contract.context import invalid
+from verdictbus._contract.verdict import HostError
+from verdictbus._transport import wire
+from verdictbus._transport.connection import Connection
+from verdictbus._transport.errors import BrokerError
+from verdictbus_gateway._caller import Caller
+from verdictbus_gateway._composition import Outcome
+from verdictbus_gateway._evaluation import Evaluation
+from verdictbus_gateway._recorder import Recorder
+
+_log = logging.getLogger("verdictbus")
+
+_AGENT_LEFT = "the agent stopped waiting, or the gateway is stopping"
+
+
+class Exchange:
+    def __init__(
+        self, connection: Connection, recorder: Recorder, evaluation: Evaluation, reply_to: str
+    ) -> None:
+        self.id = secrets.token_hex(16)
+        self.evaluation = evaluation
+        self.caller = Caller(connection, reply_to, self._pending)
+        self._connection = connection
+        self._recorder = recorder
+        self._awaits_approval = False
+
+    async def run(self, body: bytes) -> Outcome:
+        try:
+            outcome = await self.evaluation.run(body, self._approve)
+        except Exception as error:
+            _log.error("an evaluation raised %s", type(error).__name__)
+            message = f"the gateway raised {type(error).__name__}"
+            outcome = self.evaluation.block(HostError.INTERCEPTOR_FAILED.verdict(message))
+        if outcome.record.proceeds and not await self.caller.is_waiting():
+            outcome = outcome.overruled(HostError.INTERCEPTOR_FAILED.verdict(_AGENT_LEFT))
+        await self.caller.answer(await self._record(outcome))
+        return outcome
+
+    async def _record(self, outcome: Outcome) -> bytes:
+        """Returns the reply, which proceeds only if the stream has acknowledged its record."""
+        evaluation = self.evaluation
+        reply = msgspec.json.encode(evaluation.reply(outcome))
+        if not self._connection.fits(reply):
+            problem = "and its verdict exceed the broker's max_payload"
+            outcome = evaluation.block(invalid(problem).verdict)
+            reply = msgspec.json.encode(evaluation.reply(outcome))
+        entry = self._recorder.entry("emission", evaluation, outcome.record)
+        try:
+            await self._recorder.write(entry, evaluation.deadline - time.monotonic())
+        except BrokerError as error:
+            verdict = HostError.INTERCEPTOR_FAILED.verdict(f"the audit write failed: {error}")
+            unrecorded = evaluation.reply(outcome.overruled(verdict))
+            unrecorded.recorded = False
+            return msgspec.json.encode(unrecorded)
+        return reply
+
+    async def _approve(self, request: ApprovalRequest) -> Verdict:
+        self._awaits_approval = True
+        resolution = asyncio.create_task(self.evaluation.ask_resolver(request))
+        departure = asyncio.create_task(self.caller.departure())
+        try:
+            await asyncio.wait([resolution, departure], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            departure.cancel()
+            answered = not resolution.cancel()
+        verdict = resolution.result() if answered else None
+        if verdict is None or (verdict.decision.permits and not await self.caller.confirm()):
+            verdict = HostError.APPROVAL_RESOLVER_FAILED.verdict(_AGENT_LEFT)
+        self._awaits_approval = False
+        return verdict
+
+    def _pending(self) -> bytes:
+        pending = wire.Pending(
+            self.id,
+            "approval" if self._awaits_approval else "evaluating",
+            self._connection.subjects.resume(self.evaluation.agent, self._connection.replica),
+            int((self.evaluation.deadline - time.monotonic()) * 1000),
+        )
+        return msgspec.json.encode(wire.Reply(pending=pending))

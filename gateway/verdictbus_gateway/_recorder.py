@@ -1,0 +1,101 @@
+"""Writes the audit stream."""
+
+import itertools
+import time
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import msgspec
+from tenacity import AsyncRetrying, retry_if_exception, stop_before_delay, wait_exponential
+
+from verdictbus import AuditEvent, InterceptionRecord
+from verdictbus._audit import EVENT_VERSION, audit_stream, cursor_bucket
+from verdictbus._outbox import Outbox
+from verdictbus._transport.connection import Connection
+from verdictbus._transport.errors import BrokerError, Refused, TooLarge
+from verdictbus._transport.jetstream import MESSAGE_ID_HEADER, StreamError
+from verdictbus_gateway._evaluation import Evaluation
+
+_ATTEMPT_SECONDS = 1.0
+
+
+class Entry(NamedTuple):
+    subject: str
+    body: bytes
+    id: str
+    """The stream drops a second message with the same id, so an entry is safe to retry."""
+
+
+class Recorder:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._stream = audit_stream(connection)
+        self._serial = itertools.count()
+        self._outbox: Outbox[Entry] = Outbox(self._append)
+
+    async def create_streams(self) -> None:
+        await self._stream.create_if_missing(
+            subjects=[self._connection.subjects.audit()],
+            # When the stream is full, a new record is refused and no old one is dropped.
+            discard="new",
+            deny_delete=True,
+            deny_purge=True,
+        )
+        await cursor_bucket(self._connection).create_if_missing(replicas=1)
+
+    def entry(self, kind: str, evaluation: Evaluation, record: InterceptionRecord) -> Entry:
+        event = AuditEvent(
+            version=EVENT_VERSION,
+            kind=kind,
+            agent_id=evaluation.agent_id,
+            record=record,
+            run=evaluation.envelope.run,
+            pipeline=evaluation.pipeline.digest,
+            duration_ms=round((time.monotonic() - evaluation.started_at) * 1000, 3),
+            timings_ms=evaluation.timings_ms,
+        )
+        return self.entry_for(
+            event, evaluation.agent, f"{self._connection.replica}-{next(self._serial)}"
+        )
+
+    def entry_for(self, event: AuditEvent, agent: str, id: str) -> Entry:
+        record = event.record
+        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        stamped = msgspec.structs.replace(event, recorded_at=now, gateway=self._connection.replica)
+        subject = self._connection.subjects.audit(
+            agent, record.interception_point, record.mode, record.verdict.decision
+        )
+        return Entry(subject, msgspec.json.encode(stamped), id)
+
+    async def write(self, entry: Entry, patience: float) -> None:
+        """Returns once the stream has the entry, or raises `BrokerError`."""
+        deadline = time.monotonic() + patience
+        try:
+            # The first attempt stands apart because it is nearly always the only one.
+            await self._append(entry)
+        except BrokerError as error:
+            if not _may_pass(error) or time.monotonic() >= deadline:
+                raise
+            await AsyncRetrying(
+                retry=retry_if_exception(_may_pass),
+                stop=stop_before_delay(deadline - time.monotonic()),
+                wait=wait_exponential(0.02, max=0.25),
+                reraise=True,
+            )(self._append, entry)
+
+    def write_later(self, entry: Entry) -> bool:
+        """For what releases nothing: shadow results, and refusals. False if there is no room."""
+        return self._outbox.put(entry)
+
+    async def close(self) -> None:
+        await self._outbox.close(5)
+
+    async def _append(self, entry: Entry) -> None:
+        headers = {MESSAGE_ID_HEADER: entry.id}
+        await self._stream.append(entry.subject, entry.body, headers, _ATTEMPT_SECONDS)
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, StreamError):
+        return not error.is_full
+    return isinstance(error, BrokerError) and not isinstance(error, Refused | TooLarge)

@@ -1,0 +1,64 @@
+"""Takes agents' reports of their own denials. An agent can record nothing else this way."""
+
+import hashlib
+
+import msgspec
+
+from verdictbus import AuditEvent, Decision, InterceptionRecord
+from verdictbus._audit import EVENT_VERSION
+from verdictbus._contract import strict_json
+from verdictbus._contract.record import Envelope
+from verdictbus._contract.verdict import HostError
+from verdictbus._transport import wire
+from verdictbus._transport.connection import Message
+from verdictbus._transport.errors import BrokerError
+from verdictbus._transport.subjects import token_for
+from verdictbus_gateway._recorder import Recorder
+
+_MAX_REPORT_BYTES = 256 * 1024
+_REASONS = {reason.value for reason in HostError}
+
+
+async def accept_report(recorder: Recorder, message: Message) -> wire.Acknowledgement:
+    agent = message.subject.rpartition(".")[2]
+    header = message.headers.get(wire.REPORT_HEADER, "{}").encode()
+    try:
+        event = _read(agent, message.body, header)
+    except (ValueError, RecursionError):
+        return wire.Acknowledgement(False, "only a record of a host_error deny can be reported")
+    # Made from the content, so that a retry is dropped and no agent can suppress another record.
+    entry_id = hashlib.sha256(b"\0".join((agent.encode(), header, message.body))).hexdigest()
+    try:
+        await recorder.write(recorder.entry_for(event, agent, entry_id), patience=0)
+    except BrokerError as error:
+        return wire.Acknowledgement(False, str(error), retry=True)
+    return wire.Acknowledgement(True)
+
+
+def _read(agent: str, body: bytes, header: bytes) -> AuditEvent:
+    if len(body) + len(header) > _MAX_REPORT_BYTES:
+        raise ValueError
+    claimed = msgspec.convert(strict_json.decode(body), InterceptionRecord)
+    details = msgspec.json.decode(header, type=wire.ReportDetails)
+    verdict = claimed.verdict
+    if verdict.decision is not Decision.DENY or verdict.reason not in _REASONS:
+        raise ValueError
+    # The record is built anew, so that it cannot claim identities, verdicts or an approval.
+    envelope = Envelope.of(
+        {
+            "session": {"id": claimed.session_id, "started_at": details.run},
+            "sequence": claimed.sequence,
+            "timestamp": claimed.timestamp,
+            "trace": claimed.trace,
+        },
+        claimed.interception_point,
+    )
+    denial = HostError(verdict.reason).verdict(verdict.message or "reported by the agent")
+    named = details.agent_id if details.agent_id and token_for(details.agent_id) == agent else agent
+    return AuditEvent(
+        version=EVENT_VERSION,
+        kind="agent_denial",
+        agent_id=named,
+        record=envelope.refusal(denial, claimed.mode),
+        run=envelope.run,
+    )

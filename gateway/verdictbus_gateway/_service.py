@@ -1,0 +1,181 @@
+"""One gateway replica: takes requests from the bus, within its capacity, until it drains."""
+
+import logging
+from typing import Self
+
+import msgspec
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_fixed
+
+from verdictbus import InterceptionPoint, Verdict
+from verdictbus._capacity import Capacity, Tasks
+from verdictbus._contract.points import point_named
+from verdictbus._contract.record import Envelope
+from verdictbus._contract.verdict import HostError
+from verdictbus._transport import wire
+from verdictbus._transport.connection import Connection, Listener, Message
+from verdictbus._transport.errors import BrokerError, Refused
+from verdictbus._transport.subjects import GATEWAY_QUEUE, is_token
+from verdictbus_gateway._evaluation import Evaluation, ShadowTrial
+from verdictbus_gateway._exchange import Exchange
+from verdictbus_gateway._pipeline import Pipeline
+from verdictbus_gateway._recorder import Recorder
+from verdictbus_gateway._remote_workers import RemoteWorkers
+from verdictbus_gateway._reports import accept_report
+
+_log = logging.getLogger("verdictbus")
+
+_DRAIN_SECONDS = 20.0
+_OVERLOADED_REPORT = wire.Acknowledgement(False, "the gateway is overloaded", retry=True)
+
+
+class Gateway:
+    """Serves while it is entered, and answers all that it has taken before it leaves."""
+
+    def __init__(self, connection: Connection, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+        self._connection = connection
+        limits = pipeline.file.limits
+        self._capacity = Capacity(limits.max_in_flight, limits.max_in_flight_mib * 2**20)
+        self._report_capacity = Capacity(256, 8 * 2**20)
+        self._workers = RemoteWorkers(connection, limits)
+        self._recorder = Recorder(connection)
+        self._exchanges: dict[str, Exchange] = {}
+        self._tasks = Tasks()
+        self._intake: list[Listener] = []
+        self._follow_ups: list[Listener] = []
+
+    async def __aenter__(self) -> Self:
+        await AsyncRetrying(
+            retry=retry_if_exception(_may_pass), wait=wait_fixed(0.5), before_sleep=_say_why
+        )(self._recorder.create_streams)
+        subjects, listen = self._connection.subjects, self._connection.listen
+        self._follow_ups = [
+            await listen(subjects.resume(holder=self._connection.replica), self._resume)
+        ]
+        self._intake = [
+            await listen(subjects.report(), self._take_report, GATEWAY_QUEUE),
+            await listen(subjects.emit(), self._take_emission, GATEWAY_QUEUE),
+            await listen(subjects.status(), self._announce),
+        ]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for listener in self._intake:
+            await self._connection.stop_listening(listener)
+        await self._tasks.wait(_DRAIN_SECONDS)
+        for exchange in self._exchanges.values():
+            exchange.caller.give_up()
+        await self._tasks.wait(2)
+        await self._tasks.cancel()
+        await self._recorder.close()
+        for listener in self._follow_ups:
+            await self._connection.stop_listening(listener)
+
+    def _take_emission(self, message: Message) -> None:
+        *_, point_name, agent = message.subject.split(".")
+        point = point_named(point_name)
+        if point is None or not is_token(agent):
+            self._fail(message, "the subject must end with one of the eight points and an agent")
+            return
+        evaluation = Evaluation(self.pipeline, self._workers, point, agent)
+        seconds_left = wire.seconds_left(message.headers)
+        if seconds_left is not None and seconds_left <= 0:
+            problem = "the request had expired on arrival; do the clocks agree?"
+            self._turn_away(message, evaluation, HostError.INTERCEPTOR_TIMEOUT.verdict(problem))
+        # A context is held twice, once as it came and once as workers receive it.
+        elif self._capacity.take(size := 2 * len(message.body)):
+            self._tasks.spawn(self._serve(message, evaluation, size))
+        else:
+            problem = f"the gateway is overloaded, at its limit of {self._capacity}"
+            self._turn_away(message, evaluation, HostError.INTERCEPTOR_FAILED.verdict(problem))
+
+    async def _serve(self, message: Message, evaluation: Evaluation, size: int) -> None:
+        exchange = Exchange(self._connection, self._recorder, evaluation, message.reply_to)
+        self._exchanges[exchange.id] = exchange
+        try:
+            outcome = await exchange.run(message.body)
+        finally:
+            del self._exchanges[exchange.id]
+            self._capacity.give_back(size)
+        for trial in evaluation.shadow_trials(outcome):
+            self._tasks.spawn(self._try_shadow(trial))
+
+    async def _try_shadow(self, trial: ShadowTrial) -> None:
+        outcome = await trial.try_out()
+        self._recorder.write_later(self._recorder.entry("shadow", trial, outcome.record))
+
+    def _turn_away(self, message: Message, evaluation: Evaluation, verdict: Verdict) -> None:
+        """A denial releases nothing, so it need not wait for its record."""
+        evaluation.envelope = _skim_envelope(message.body, evaluation.envelope.point)
+        outcome = evaluation.block(verdict)
+        reply = evaluation.reply(outcome)
+        entry = self._recorder.entry("emission", evaluation, outcome.record)
+        reply.recorded = self._recorder.write_later(entry)
+        self._connection.reply(message.reply_to, msgspec.json.encode(reply))
+
+    def _resume(self, message: Message) -> None:
+        try:
+            exchange = self._exchanges.get(msgspec.json.decode(message.body, type=wire.Resume).id)
+        except ValueError:
+            exchange = None
+        if exchange and exchange.evaluation.agent == message.subject.split(".")[2]:
+            exchange.caller.resume(message.reply_to)
+        else:
+            self._fail(message, "no such emission is pending")
+
+    def _take_report(self, message: Message) -> None:
+        if not is_token(message.subject.rpartition(".")[2]):
+            self._acknowledge(message, wire.Acknowledgement(False, "the subject names no agent"))
+        elif self._report_capacity.take(len(message.body)):
+            self._tasks.spawn(self._record_report(message))
+        else:
+            self._acknowledge(message, _OVERLOADED_REPORT)
+
+    async def _record_report(self, message: Message) -> None:
+        try:
+            self._acknowledge(message, await accept_report(self._recorder, message))
+        finally:
+            self._report_capacity.give_back(len(message.body))
+
+    def _announce(self, message: Message) -> None:
+        presence = wire.Presence(
+            "gateway",
+            GATEWAY_QUEUE,
+            self._connection.replica,
+            self._capacity.count,
+            self.pipeline.summary(),
+        )
+        self._connection.reply(message.reply_to, msgspec.json.encode(presence))
+
+    def _acknowledge(self, message: Message, acknowledgement: wire.Acknowledgement) -> None:
+        self._connection.reply(message.reply_to, msgspec.json.encode(acknowledgement))
+
+    def _fail(self, message: Message, error: str) -> None:
+        reply = wire.Reply(proceeds=False, error=error)
+        self._connection.reply(message.reply_to, msgspec.json.encode(reply))
+
+
+class _EnvelopeMembers(msgspec.Struct):
+    agent: object = None
+    session: object = None
+    sequence: object = None
+    timestamp: object = None
+    trace: object = None
+
+
+def _skim_envelope(body: bytes, point: InterceptionPoint) -> Envelope:
+    """Skips over the payload, which an overloaded gateway has no time to decode."""
+    try:
+        members = msgspec.structs.asdict(msgspec.json.decode(body, type=_EnvelopeMembers))
+    except (ValueError, RecursionError):
+        members = {}
+    return Envelope.of(members, point)
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, BrokerError) and not isinstance(error, Refused)
+
+
+def _say_why(state: RetryCallState) -> None:
+    if state.outcome and state.attempt_number % 20 == 1:
+        _log.warning("cannot set up the streams yet: %s", state.outcome.exception())

@@ -1,0 +1,1 @@
+"""What the tests share: real brokers, real services, and contexts to send through them."""
