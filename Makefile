@@ -1,0 +1,50 @@
+# Each target sets up what it needs: the environment in .venv, and any missing program.
+
+PYTHON ?= python3
+TEST_PROGRAMS := nats-server node npm ps
+
+# The package that holds a program, where its name is not the program's.
+apt.node := nodejs
+apt.bwrap := bubblewrap
+apt.ps := procps
+brew.npm := node
+
+BIN := .venv/bin
+INSTALLED := .venv/installed
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+# Debian puts nats-server outside an ordinary user's PATH.
+export PATH := $(PATH):/usr/sbin
+
+.PHONY: demo test lint
+.NOTPARALLEL:
+
+demo: $(INSTALLED) need-nats-server
+	@$(BIN)/verdictbus demo
+
+test: $(INSTALLED) $(TEST_PROGRAMS:%=need-%)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@
+
+need-%:
+	@if command -v $* >/dev/null; then :; \
+	elif command -v apt-get >/dev/null; then \
+		echo "$* is missing; installing it with apt"; \
+		$(SUDO) apt-get update -qq && \
+		$(SUDO) env DEBIAN_FRONTEND=noninteractive \
+			apt-get install -qq --no-install-recommends $(or $(apt.$*),$*); \
+	elif command -v brew >/dev/null; then \
+		echo "$* is missing; installing it with brew"; \
+		brew install $(or $(brew.$*),$*); \
+	else \
+		echo "$* is missing, and so are apt and brew; put it on PATH" >&2; exit 1; \
+	fi
