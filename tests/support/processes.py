@@ -1,11 +1,11 @@
 """Child processes that a test starts, waits on by their output, and always ends."""
 
 import os
-import signal
 import subprocess
 import sys
 import threading
 from pathlib import Path
+from signal import SIGCONT, SIGKILL, SIGTERM
 
 ROOT = Path(__file__).parents[2]
 VERDICTBUS = [sys.executable, "-P", "-m", "verdictbus_cli"]
@@ -65,14 +65,14 @@ class Process:
     def signal(self, number):
         self._child.send_signal(number)
 
-    def stop(self, number=signal.SIGTERM, timeout=40):
+    def stop(self, number=SIGTERM, timeout=40):
         """Returns the exit status."""
         self.signal(number)
-        self.signal(signal.SIGCONT)
+        self.signal(SIGCONT)
         return self.wait(timeout)
 
     def kill(self):
-        return self.stop(signal.SIGKILL)
+        return self.stop(SIGKILL)
 
     def wait(self, timeout=40):
         try:
