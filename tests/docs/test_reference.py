@@ -1,0 +1,89 @@
+"""The reference pages keep up with the code, and their links and pipelines are sound."""
+
+import re
+from typing import get_args
+
+import pytest
+import typer
+from pydantic import BaseModel
+
+import verdictbus
+from support.processes import ROOT
+from verdictbus._contract.verdict import HostError
+from verdictbus._files import Document
+from verdictbus_cli._app import app
+from verdictbus_gateway._pipeline_file import PipelineFile
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def missing_from(page, names):
+    text = (ROOT / "docs" / page).read_text()
+    return [name for name in names if not re.search(rf"`{re.escape(name)}[` (]", text)]
+
+
+def keys_of(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield name
+            yield from keys_of(field.annotation)
+    for argument in get_args(annotation):
+        yield from keys_of(argument)
+
+
+def commands_and_options(command, name):
+    yield name
+    for parameter in command.params:
+        yield from (option for option in parameter.opts if option.startswith("--"))
+    for word, child in getattr(command, "commands", {}).items():
+        yield from commands_and_options(child, f"{name} {word}")
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.M | re.S)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_pipeline_key_is_documented():
+    keys = set(keys_of(PipelineFile))
+    assert {"mode", "shadow", "redact"} <= keys
+    assert missing_from("pipeline.md", keys) == []
+
+
+def test_every_command_and_option_is_documented():
+    names = set(commands_and_options(typer.main.get_command(app), "verdictbus"))
+    assert {"verdictbus audit tail", "--port"} <= names
+    assert missing_from("commands.md", names) == []
+
+
+def test_every_public_name_is_documented():
+    assert missing_from("python.md", verdictbus.__all__) == []
+
+
+def test_every_host_error_is_documented():
+    assert missing_from("failures.md", [reason.value for reason in HostError]) == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_resolve(page):
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_whole_pipelines_in_the_pages_are_valid():
+    pipelines = [
+        Document(page.name, block.encode())
+        for page in PAGES
+        for block in re.findall(r"^```yaml.*?\n(.*?)^```$", page.read_text(), re.M | re.S)
+        if re.search(r"^interceptors:", block, re.M)
+    ]
+    assert pipelines
+    for pipeline in pipelines:
+        pipeline.validate(PipelineFile)

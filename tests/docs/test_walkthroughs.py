@@ -1,0 +1,72 @@
+"""Follows a page as a reader would: saves its titled blocks, and runs its console blocks."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from support.processes import ROOT, Process, environment
+
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.M | re.S)
+COMMAND = re.compile(r"^\$ (.+)\n((?:(?!\$ ).*\n)*)", re.M)
+SHOWN_URL = "nats://127.0.0.1:4222"
+
+
+class Reader:
+    def __init__(self, folder):
+        self.folder = folder
+        self.stack = None
+        self.url = None
+
+    def run(self, command):
+        words = shlex.split(command)
+        if words[:2] == ["verdictbus", "up"]:
+            return self.start_stack(words)
+        assert self.url or words[1] in ("init", "check", "try"), f"{command} needs a stack"
+        done = subprocess.run(
+            words,
+            cwd=self.folder,
+            env=environment(NATS_URL=self.url or ""),
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def start_stack(self, words):
+        self.stop_stack()
+        self.stack = Process([*words, "--port", "0"], cwd=self.folder)
+        self.url = self.stack.wait_for("agents connect to").split()[-1]
+        return self.stack.output.replace(self.url, SHOWN_URL)
+
+    def stop_stack(self):
+        if self.stack:
+            assert self.stack.stop() == 0
+
+
+def matches(shown, printed):
+    """`...` is any text within a line, or any lines if it stands alone."""
+    pattern = "".join(
+        r"(?:.*\n)*" if line == "..." else ".*".join(map(re.escape, line.split("..."))) + r" *\n"
+        for line in shown.splitlines()
+    )
+    return re.fullmatch(pattern, printed)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_a_reader_who_follows_the_page_sees_what_it_shows(page, tmp_path):
+    reader = Reader(tmp_path)
+    try:
+        for language, title, text in BLOCK.findall((ROOT / page).read_text()):
+            assert title or language != "python", f"this block is never run:\n{text}"
+            if title:
+                (tmp_path / title).write_text(text)
+            elif language == "console":
+                for command, shown in COMMAND.findall(text):
+                    printed = reader.run(command)
+                    assert matches(shown, printed), f"{command} printed:\n{printed}"
+    finally:
+        reader.stop_stack()
+    assert reader.stack, "the page never started a stack"
