@@ -14,7 +14,7 @@ from verdictbus_gateway._seam import judge
 ALLOWED = InterceptorResponse(ALLOW)
 
 _PLAIN_ALLOW = msgspec.json.encode(ALLOW)
-_TYPE_NAME = re.compile(r"[A-Za-z_][\w.]{0,63}", re.ASCII)
+_TYPE_NAME = re.compile(r"[A-Z][A-Za-z0-9]{0,63}")
 
 
 def read_answer(interceptor: str, body: bytes) -> InterceptorResponse:

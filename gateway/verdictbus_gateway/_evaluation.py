@@ -3,8 +3,10 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from typing import Protocol
 
+import msgspec
 from msgspec import UNSET
 
 from verdictbus import ApprovalRequest, InterceptionPoint, InterceptorResponse, Verdict
@@ -29,6 +31,14 @@ class Workers(Protocol):
 
 
 Approver = Callable[[ApprovalRequest], Awaitable[Verdict]]
+
+
+class _EnvelopeMembers(msgspec.Struct):
+    agent: object = None
+    session: object = None
+    sequence: object = None
+    timestamp: object = None
+    trace: object = None
 
 
 class Evaluation:
@@ -57,15 +67,25 @@ class Evaluation:
         point = self.envelope.point
         try:
             data, compact = decode_context(body)
-            self.envelope = Envelope.of(data, point)
-            claims_another = self.envelope.agent_id and self.agent_id != self.envelope.agent_id
-            if claims_another or self.envelope.point is not point:
-                return self.block(invalid("names another agent or point than its subject").verdict)
-            self.plan = self.pipeline.plan(point, self.envelope.agent_id)
+        except Denial as denial:
+            self.skim(body)
+            return refuse(self.plan.rules, self.envelope, denial.verdict)
+        self.envelope = Envelope.of(data, point)
+        claims_another = self.envelope.agent_id and self.agent_id != self.envelope.agent_id
+        if claims_another or self.envelope.point is not point:
+            return self.block(invalid("names another agent or point than its subject").verdict)
+        self.plan = self.pipeline.plan(point, self.envelope.agent_id)
+        try:
             self._input = Context(data, compact)
         except Denial as denial:
             return refuse(self.plan.rules, self.envelope, denial.verdict)
         return await self._drive(self._input, approver or self.ask_resolver)
+
+    def skim(self, body: bytes) -> None:
+        """Reads the envelope alone, of a context that will not be evaluated."""
+        with suppress(ValueError, RecursionError):
+            members = msgspec.json.decode(body, type=_EnvelopeMembers)
+            self.envelope = Envelope.of(msgspec.structs.asdict(members), self.envelope.point)
 
     def block(self, verdict: Verdict) -> Outcome:
         """A denial that holds in either mode, because nothing was evaluated."""

@@ -6,10 +6,9 @@ from typing import Self
 import msgspec
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_fixed
 
-from verdictbus import InterceptionPoint, Verdict
+from verdictbus import Verdict
 from verdictbus._capacity import Capacity, Tasks
 from verdictbus._contract.points import point_named
-from verdictbus._contract.record import Envelope
 from verdictbus._contract.verdict import HostError
 from verdictbus._transport import wire
 from verdictbus._transport.connection import Connection, Listener, Message
@@ -106,7 +105,7 @@ class Gateway:
 
     def _turn_away(self, message: Message, evaluation: Evaluation, verdict: Verdict) -> None:
         """A denial releases nothing, so it need not wait for its record."""
-        evaluation.envelope = _skim_envelope(message.body, evaluation.envelope.point)
+        evaluation.skim(message.body)
         outcome = evaluation.block(verdict)
         reply = evaluation.reply(outcome)
         entry = self._recorder.entry("emission", evaluation, outcome.record)
@@ -153,23 +152,6 @@ class Gateway:
     def _fail(self, message: Message, error: str) -> None:
         reply = wire.Reply(proceeds=False, error=error)
         self._connection.reply(message.reply_to, msgspec.json.encode(reply))
-
-
-class _EnvelopeMembers(msgspec.Struct):
-    agent: object = None
-    session: object = None
-    sequence: object = None
-    timestamp: object = None
-    trace: object = None
-
-
-def _skim_envelope(body: bytes, point: InterceptionPoint) -> Envelope:
-    """Skips over the payload, which an overloaded gateway has no time to decode."""
-    try:
-        members = msgspec.structs.asdict(msgspec.json.decode(body, type=_EnvelopeMembers))
-    except (ValueError, RecursionError):
-        members = {}
-    return Envelope.of(members, point)
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -44,6 +44,7 @@ class Runner:
             map(inspect.iscoroutinefunction, (self._function, type(self._function).__call__))
         )
         self._threads = ThreadPoolExecutor(THREADS, "interceptor")
+        self._free_threads = asyncio.Semaphore(THREADS)
         self._exits = AsyncExitStack()
 
     @classmethod
@@ -86,10 +87,21 @@ class Runner:
     async def _call(self, request: object) -> object:
         if self._is_async:
             return await self._function(request)
-        result = await asyncio.get_running_loop().run_in_executor(
+        # Calls wait here, where a timeout frees them. The pool's own queue would keep them all.
+        await self._free_threads.acquire()
+        call = asyncio.get_running_loop().run_in_executor(
             self._threads, contextvars.copy_context().run, self._call_plain, request
         )
+        call.add_done_callback(self._free_thread)
+        await asyncio.wait([call])
+        result = call.result()
         return await result if inspect.isawaitable(result) else result
+
+    def _free_thread(self, call: asyncio.Future[object]) -> None:
+        self._free_threads.release()
+        if not call.cancelled():
+            # Unless it is retrieved, asyncio logs an abandoned call's exception, text and all.
+            call.exception()
 
     def _call_plain(self, request: object) -> object:
         try:

@@ -27,6 +27,8 @@ from verdictbus._transport.wire import Reply
 
 _log = logging.getLogger("verdictbus")
 
+_SINK_SECONDS = 5.0
+
 RecordSink = Callable[[InterceptionRecord], object]
 
 
@@ -68,7 +70,8 @@ class Emitter:
             reply = await self._link.exchange(envelope, _encode(context, envelope))
             answer = self._accept(reply, context, envelope)
         except Unreachable as denial:
-            answer = self._deny(envelope, denial.verdict, self._mode_without_gateway(envelope))
+            mode = self._mode_without_gateway(envelope.point, denial.verdict)
+            answer = self._deny(envelope, denial.verdict, mode)
         except Denial as denial:
             answer = self._deny(envelope, denial.verdict)
         except asyncio.CancelledError:
@@ -96,9 +99,6 @@ class Emitter:
         if record is None or verdict is None:
             raise Denial(HostError.INTERCEPTOR_FAILED, reply.error or "the reply has no record")
         if not envelope.matches(record):
-            # A gateway that could not read the context has no envelope to put in its denial.
-            if record.verdict.is_host_error:
-                raise Denial(HostError(record.verdict.reason or ""), record.verdict.message or "")
             raise Denial(HostError.INTERCEPTOR_FAILED, "the reply is for another emission")
         if reply.proceeds is not record.proceeds or (record.proceeds and not reply.recorded):
             raise Denial(HostError.INTERCEPTOR_FAILED, "the reply contradicts its record")
@@ -110,12 +110,17 @@ class Emitter:
             context.update(with_target(context, envelope.point, reply.target))
         return Answer(record, verdict, reply.extensions or {}, reply.labels, reply.transcript_at)
 
-    def _mode_without_gateway(self, envelope: Envelope) -> EnforcementMode:
-        """A leftover trial setting must not open a point that is known to be enforced."""
-        enforced = self._last_mode.get(envelope.point) is EnforcementMode.ENFORCE
-        if self._allow_unreachable and not enforced:
-            return EnforcementMode.EVALUATE_ONLY
-        return EnforcementMode.ENFORCE
+    def _mode_without_gateway(self, point: InterceptionPoint, verdict: Verdict) -> EnforcementMode:
+        """A leftover trial setting must not open a point that may be enforced."""
+        if not self._allow_unreachable:
+            return EnforcementMode.ENFORCE
+        if point in self._last_mode:
+            return self._last_mode[point]
+        # After a timeout, a gateway may have had the context and denied it.
+        timed_out = verdict.reason == HostError.INTERCEPTOR_TIMEOUT
+        if timed_out or EnforcementMode.ENFORCE in self._last_mode.values():
+            return EnforcementMode.ENFORCE
+        return EnforcementMode.EVALUATE_ONLY
 
     def _deny(
         self, envelope: Envelope, verdict: Verdict, mode: EnforcementMode = EnforcementMode.ENFORCE
@@ -135,7 +140,7 @@ class Emitter:
     async def _finish(self, feeding: Awaitable[object] | None) -> None:
         try:
             if feeding:
-                await feeding
+                await asyncio.wait_for(feeding, _SINK_SECONDS)
         except Exception as error:
             _log.error("the record sink raised %s", type(error).__name__)
 

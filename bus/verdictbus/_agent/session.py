@@ -203,7 +203,10 @@ class Session:
 
 def _extend(context: AgentContext, namespace: str, **members: Any) -> None:
     extensions = context.get("extensions", {})
-    context["extensions"] = {**extensions, namespace: {**extensions.get(namespace, {}), **members}}
+    present = extensions.get(namespace, {}) if isinstance(extensions, dict) else None
+    # Anything but an object is the application's own, and passes verbatim (§4.6).
+    if isinstance(present, dict):
+        context["extensions"] = {**extensions, namespace: {**present, **members}}
 
 
 def _given(**optional: Any) -> dict[str, Any]:
