@@ -26,7 +26,7 @@ def mistake(problem: str, *place: str | int) -> PydanticCustomError:
     return PydanticCustomError("mistake", "{problem}", {"problem": problem, "place": place})
 
 
-def _spelling(name: object) -> str:
+def spelling(name: object) -> str:
     """`failMode`, `fail_mode` and `Fail-Mode` are one name."""
     return str(name).lower().replace("_", "").replace("-", "")
 
@@ -34,7 +34,7 @@ def _spelling(name: object) -> str:
 def choose(given: object, choices: Sequence[str]) -> str:
     """Accepts a choice in any letter case, and suggests the nearest for anything else."""
     for choice in choices:
-        if _spelling(choice) == _spelling(given):
+        if spelling(choice) == spelling(given):
             return choice
     hint = suggestion(given, choices) or f"; use one of {', '.join(choices)}"
     raise mistake(f"{given!r} is not known{hint}")
@@ -54,10 +54,10 @@ class FileModel(BaseModel):
     def _match_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        names = {_spelling(name): name for name in cls.model_fields}
+        names = {spelling(name): name for name in cls.model_fields}
         matched = {}
         for key, value in given.items():
-            name = names.get(_spelling(key))
+            name = names.get(spelling(key))
             if name is None and cls.model_config["extra"] == "forbid":
                 hint = suggestion(key, names.values()) or f"; use {', '.join(names.values())}"
                 raise mistake(f"unknown key{hint}", str(key))
@@ -117,7 +117,7 @@ class Document:
                 mark = node.start_mark if node else mark
             elif isinstance(node, yaml.MappingNode):
                 for key, value in node.value:
-                    if _spelling(key.value) == _spelling(step):
+                    if spelling(key.value) == spelling(step):
                         node, mark = value, key.start_mark
         return ": ".join(filter(None, (self._at(mark), _dotted(place), problem)))
 

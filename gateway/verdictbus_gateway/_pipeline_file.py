@@ -17,7 +17,7 @@ from verdictbus import InterceptionPoint
 from verdictbus._contract.paths import parse_path
 from verdictbus._contract.record import Composition, EnforcementMode, Profile
 from verdictbus._contract.verdict import Denial
-from verdictbus._files import FileModel, choose, mistake, one_of
+from verdictbus._files import FileModel, choose, mistake, one_of, spelling
 from verdictbus._loading import suggestion
 from verdictbus._transport.subjects import is_plain_token
 
@@ -35,9 +35,9 @@ def _plain_id(text: str) -> str:
 
 
 def _reference(text: str) -> str:
-    if not re.fullmatch(r"[\w.]+:\w+", text):
-        nearest = ":".join(text.replace(".py:", ":").rsplit(".", 1))
-        hint = f"; did you mean {nearest!r}?" if nearest.count(":") == 1 else ""
+    if ".py:" in text or not re.fullmatch(r"[\w.]+:\w+", text):
+        nearest = text.replace(".py:", ":") if ":" in text else ":".join(text.rsplit(".", 1))
+        hint = f"; did you mean {nearest!r}?" if nearest != text else ""
         raise mistake(f"should look like module:Name{hint}")
     return text
 
@@ -152,9 +152,15 @@ class PipelineFile(FileModel):
     @field_validator("mode", mode="before")
     @classmethod
     def _for_every_point(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            return given
-        return dict.fromkeys(InterceptionPoint, choose(given, list(EnforcementMode)))
+        if not isinstance(given, dict):
+            return dict.fromkeys(InterceptionPoint, choose(given, list(EnforcementMode)))
+        seen = set()
+        for key in given:
+            # Otherwise the later of `output` and `Output` would silently win.
+            if spelling(key) in seen:
+                raise mistake("repeats a point", str(key))
+            seen.add(spelling(key))
+        return given
 
     @field_validator("identity_provider", mode="before")
     @classmethod

@@ -1,0 +1,66 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+from support.processes import VERDICTBUS, Process, environment, run_cli
+
+
+def children_of(parent):
+    """Each child's command line, by its process id."""
+    listing = subprocess.check_output(["ps", "-Aww", "-o", "ppid=,pid=,args="], text=True)
+    rows = (line.split(maxsplit=2) for line in listing.splitlines())
+    return {int(pid): command for ppid, pid, command in rows if int(ppid) == parent.pid}
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def test_up_serves_the_starter_agent_restarts_a_crashed_worker_and_leaves_no_child(starter):
+    up = Process([*VERDICTBUS, "up", "pipeline.yaml", "--port", "0"], cwd=starter)
+    try:
+        url = up.wait_for("agents connect to").split()[-1]
+        (worker,) = (pid for pid, line in children_of(up).items() if "--id=refund-limit" in line)
+
+        os.kill(worker, signal.SIGKILL)
+        up.wait_for("[refund-limit] ended with status -9; restarting")
+        up.wait_for("[refund-limit] ready", count=2)
+
+        agent = subprocess.check_output(
+            [sys.executable, starter / "agent.py"], env=environment(NATS_URL=url), text=True
+        )
+        children = children_of(up)
+    finally:
+        status = up.stop()
+
+    assert url.startswith("nats://127.0.0.1:")
+    assert agent.splitlines() == [
+        "refunding 40",
+        "not refunding 900: refund_too_large",
+        "One refund is on its way.",
+    ]
+    assert status == 0
+    assert len(children) == 3
+    assert not any(map(is_running, children))
+
+
+def test_up_names_a_port_that_is_taken(starter):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = run_cli("up", starter / "pipeline.yaml", "--port", port)
+
+    assert result.returncode == 2
+    assert f"cannot use port {port}" in result.stderr
+
+
+def test_up_says_how_to_get_a_missing_broker(starter):
+    result = run_cli("up", starter / "pipeline.yaml", "--port", 0, PATH=str(starter))
+
+    assert result.returncode == 2
+    assert "apt install nats-server" in result.stderr
