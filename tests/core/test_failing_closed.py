@@ -87,6 +87,7 @@ async def test_a_crash_names_its_type_and_none_of_its_text(rig, caplog, error):
         (b'{"decision":"allow"}{"decision":"deny"}', INVALID),
         (b'{"decision":"allow","reason":"host_error:x"}', INVALID),
         (b"[" * 100_000, INVALID),
+        (b'{"decision":"allow","reason":"%s"}' % (b"a" * 70_000), INVALID),
         (b'{"decision":"allow","error":{"code":"failed"}}', FAILED),
         (b'{"error":{"code":"failed","type":"bad value hunter2"}}', FAILED),
         (b'{"error":{"code":"overloaded"}}', FAILED),

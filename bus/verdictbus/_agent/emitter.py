@@ -154,7 +154,8 @@ def _encode(context: AgentContext, envelope: Envelope) -> bytes:
     if not envelope.agent_id:
         raise invalid("needs agent.id to be non-empty text")
     try:
-        body = strict_json.encode(_without_repeated_target(context, envelope.point))
+        sent = _without_repeated_target(context, envelope.point)
+        body = strict_json.encode(sent, MAX_CONTEXT_BYTES)
     except strict_json.NotJson as problem:
         raise invalid(problem) from None
     if len(body) > MAX_CONTEXT_BYTES:

@@ -7,10 +7,12 @@ import msgspec
 
 from verdictbus._contract.canonical import canonical
 from verdictbus._contract.paths import parse_path
+from verdictbus._contract.record import payload_free
 from verdictbus._contract.verdict import HOST_ERROR_PREFIX, Denial, HostError, Verdict
 
 MAX_EVIDENCE_BYTES = 10_240
 MAX_EXTENSIONS_BYTES = 65_536
+MAX_RECORDED_BYTES = 65_536
 NAMESPACE = re.compile(r"[a-z][a-z0-9_]*")
 
 _MEMBER = re.compile(r" - at `\$\.(\w+)")
@@ -55,6 +57,8 @@ def read_verdict(answer: object) -> Verdict:
     reasons = (verdict.reason, *(warning.reason for warning in verdict.warnings))
     if any(reason and reason.startswith(HOST_ERROR_PREFIX) for reason in reasons):
         raise _invalid(f"uses the reserved prefix {HOST_ERROR_PREFIX}")
+    if len(msgspec.json.encode(payload_free(verdict))) > MAX_RECORDED_BYTES:
+        raise _invalid(f"has reasons and labels past the limit of {MAX_RECORDED_BYTES} bytes")
     if verdict.transform:
         parse_path(verdict.transform.path)
     if (

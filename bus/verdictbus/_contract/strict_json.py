@@ -65,11 +65,16 @@ def survey(value: object) -> Survey:
     raise NotJson(_TOO_DEEP)
 
 
-def encode(value: object) -> bytes:
-    """Accepts what `json.dumps(allow_nan=False)` accepts, short of lone surrogates."""
+def encode(value: object, max_bytes: float = math.inf) -> bytes:
+    """Accepts what `json.dumps(allow_nan=False)` accepts, short of lone surrogates.
+
+    A result past `max_bytes` comes back unchecked, for the caller to refuse without delay.
+    """
     try:
         with suppress(TypeError):
             data = msgspec.json.encode(value)
+            if len(data) > max_bytes:
+                return data
             found = survey(value)
             if not found.foreign_values and set(map(type, found.keys)) <= {str}:
                 return data
