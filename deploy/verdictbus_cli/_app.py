@@ -7,7 +7,7 @@ import typer
 from verdictbus import BrokerError
 from verdictbus._files import FileError
 from verdictbus._loading import LoadError
-from verdictbus_cli import _audit_commands, _authoring, _services, _stack, _status
+from verdictbus_cli import _audit_commands, _authoring, _proxy_command, _services, _stack, _status
 from verdictbus_cli._children import StartError
 from verdictbus_cli._demo.stages import demo
 from verdictbus_cli._options import UsageError
@@ -27,6 +27,7 @@ app.command("try")(_authoring.try_)
 app.command()(_stack.up)
 app.command()(_services.gateway)
 app.command()(_services.worker)
+app.command()(_proxy_command.proxy)
 app.command()(_status.status)
 
 audit = typer.Typer(help="Read the audit stream.", no_args_is_help=True)
