@@ -9,12 +9,12 @@ from types import TracebackType
 from typing import Any, Self
 
 from verdictbus._agent.emitter import Emitter
-from verdictbus._agent.outcome import EmitOutcome
+from verdictbus._agent.outcome import EmitOutcome, InterceptionBlocked
 from verdictbus._agent.output_buffer import Chunks, OutputBuffer
 from verdictbus._contract.context import SPEC, AgentContext
 from verdictbus._contract.points import InterceptionPoint as Point
 from verdictbus._contract.response import NAMESPACE
-from verdictbus._contract.verdict import Denial, HostError
+from verdictbus._contract.verdict import Denial, HostError, Verdict
 
 OUR_NAMESPACE = "verdictbus"
 
@@ -53,14 +53,7 @@ class Session:
         self._open = False
 
     async def __aenter__(self) -> Self:
-        if self._started:
-            raise RuntimeError("a session runs once; ask the bus for a new one")
-        self._started = self._open = True
-        try:
-            await self._emit(Point.AGENT_STARTUP, agent_init={"tools_registered": self._tools})
-        except BaseException as error:
-            await self._shut_down(error)
-            raise
+        await self._start(self._tools)
         return self
 
     async def __aexit__(
@@ -152,16 +145,29 @@ class Session:
         try:
             await buffer.fill(chunks)
         except Denial as denial:
-            raise await self._emitter.refuse(self._context(Point.OUTPUT), denial.verdict) from None
+            raise await self._refuse(Point.OUTPUT, denial.verdict) from None
         text = "".join(buffer.chunks)
         released = await self.output(content=text)
         if not isinstance(released, str):
             verdict = HostError.TRANSFORM_INVALID.verdict(
                 "a text stream cannot carry the transform"
             )
-            raise await self._emitter.refuse(self._context(Point.OUTPUT), verdict)
+            raise await self._refuse(Point.OUTPUT, verdict)
         for chunk in buffer.chunks if released == text else [released]:
             yield chunk
+
+    async def _start(self, tools: list[str]) -> None:
+        if self._started:
+            raise RuntimeError("a session runs once; ask the bus for a new one")
+        self._started = self._open = True
+        try:
+            await self._emit(Point.AGENT_STARTUP, agent_init={"tools_registered": tools})
+        except BaseException as error:
+            await self._shut_down(error)
+            raise
+
+    async def _refuse(self, point: Point, verdict: Verdict) -> InterceptionBlocked:
+        return await self._emitter.refuse(self._context(point), verdict)
 
     async def _emit(self, point: Point, **fields: Any) -> EmitOutcome:
         return await self._submit(self._context(point, **fields))
@@ -195,6 +201,11 @@ class Session:
         reason = "completed" if error is None else "error"
         if isinstance(error, asyncio.CancelledError | GeneratorExit | KeyboardInterrupt):
             reason = "cancelled"
+        await self._end(reason)
+
+    async def _end(self, reason: str) -> None:
+        if not self._open:
+            return
         context = self._context(Point.AGENT_SHUTDOWN, summary={"reason": reason})
         self._open = False
         # §6.1a: a deny here is recorded, and there is nothing left for it to prevent.

@@ -1,0 +1,184 @@
+"""Agent Framework's three hook middlewares, bound to our runs.
+
+This is the only module that may use the framework's private names. Its public factories cannot
+give each run a session on an emitter of ours.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from importlib import import_module
+from operator import attrgetter
+from typing import Any, cast
+
+import agent_framework
+from agent_framework import (
+    AgentContext,
+    AgentResponse,
+    ChatContext,
+    ChatResponse,
+    FunctionInvocationContext,
+    MiddlewareBundle,
+    MiddlewareFailure,
+    ResponseStream,
+)
+from agent_framework.exceptions import MiddlewareException
+from agent_hooks import AgentContextBuilder
+
+from verdictbus._contract.points import InterceptionPoint as Point
+from verdictbus._contract.verdict import HostError
+from verdictbus.adapters._run import Blocked, Run
+
+_PRIVATE_NAMES = (
+    "_AgentHooksAgentMiddleware._new_run_state",
+    "_AgentHooksAgentMiddleware._emit_run_start",
+    "_AgentHooksAgentMiddleware._emit_output",
+    "_AgentHooksAgentMiddleware._emit_shutdown",
+    "_AgentHooksChatMiddleware._emit_post_model_call",
+    "_AgentHooksFunctionMiddleware._maybe_halt",
+    "_AgentHooksConfig",
+    "_AgentHooksWriteBackError",
+    "_RUN_STATE",
+    "_RunState",
+    "_ToolSeamBlockFailure",
+    "_tool_names",
+)
+_GUARDED = "verdictbus.guarded"
+
+Next = Callable[[], Awaitable[None]]
+
+
+def _require_private_names() -> None:
+    """An override of a method that is gone would never be called, and nothing would say so."""
+    for name in _PRIVATE_NAMES:
+        try:
+            attrgetter(name)(import_module("agent_framework._agent_hooks"))
+        except (AttributeError, ImportError):
+            raise ImportError(
+                f"agent-framework-core {agent_framework.__version__} lacks _agent_hooks.{name}: "
+                "install the version that the extra verdictbus[agent-framework] names"
+            ) from None
+
+
+_require_private_names()
+
+from agent_framework import _agent_hooks as hooks  # noqa: E402
+
+
+def bundle(new_run: Callable[[], Run]) -> MiddlewareBundle:
+    _require_private_names()
+    # The seams recognise each other by this object. With a run state of ours, none reads it.
+    config = hooks._AgentHooksConfig((), None, None, None, None, None, None, None, None)
+    return MiddlewareBundle([_AgentSeam(config, new_run), _ChatSeam(config), _ToolSeam(config)])
+
+
+def current_run() -> Run:
+    state = hooks._RUN_STATE.get()
+    if state is None:
+        raise MiddlewareFailure("the verdictbus middleware belongs on an Agent")
+    return _run_of(state)
+
+
+class _AgentSeam(hooks._AgentHooksAgentMiddleware):
+    def __init__(self, config: hooks._AgentHooksConfig, new_run: Callable[[], Run]) -> None:
+        super().__init__(config)
+        self._new_run = new_run
+
+    async def process(self, context: AgentContext, call_next: Next) -> None:
+        if _GUARDED in context.metadata:
+            raise MiddlewareException("an agent takes exactly one verdictbus middleware")
+        run = context.metadata[_GUARDED] = self._new_run()
+        try:
+            await super().process(context, call_next)
+        finally:
+            del context.metadata[_GUARDED]
+            if isinstance(context.result, ResponseStream):
+                run.end_when_dropped(context.result)
+
+    def _new_run_state(self, context: AgentContext) -> hooks._RunState:
+        # The builder only shapes each point's members. `Run.emit` drops its envelope.
+        builder = AgentContextBuilder(agent_id="", framework="", session_id="")
+        run = context.metadata[_GUARDED]
+        return hooks._RunState(run, builder, session_scoped=True, config=self._config)
+
+    async def _emit_run_start(self, context: AgentContext, state: hooks._RunState) -> None:
+        await _run_of(state).start(hooks._tool_names(context))
+        async with _recording_failure(state, Point.INPUT):
+            await super()._emit_run_start(context, state)
+
+    async def _emit_output(self, state: hooks._RunState, response: AgentResponse[Any]) -> bool:
+        async with _recording_failure(state, Point.OUTPUT):
+            return await super()._emit_output(state, response)
+
+    async def _emit_shutdown(self, state: hooks._RunState, reason: str) -> None:
+        await _run_of(state).end(reason)
+
+
+class _ChatSeam(hooks._AgentHooksChatMiddleware):
+    async def process(self, context: ChatContext, call_next: Next) -> None:
+        call = _WatchedCall(call_next)
+        try:
+            await super().process(context, call)
+        except Exception as error:
+            if call.began or isinstance(error, Blocked):
+                raise
+            raise await _refuse(current_run(), Point.PRE_MODEL_CALL, error) from error
+
+    async def _emit_post_model_call(
+        self, state: hooks._RunState, model_id: str, response: ChatResponse[Any]
+    ) -> bool:
+        async with _recording_failure(state, Point.POST_MODEL_CALL):
+            return await super()._emit_post_model_call(state, model_id, response)
+
+
+class _ToolSeam(hooks._AgentHooksFunctionMiddleware):
+    async def process(self, context: FunctionInvocationContext, call_next: Next) -> None:
+        call = _WatchedCall(call_next)
+        try:
+            await super().process(context, call)
+        except MiddlewareFailure as failure:
+            if failure is call.error or isinstance(failure, hooks._ToolSeamBlockFailure):
+                raise
+            point = Point.POST_TOOL_CALL if call.began else Point.PRE_TOOL_CALL
+            blocked = await _refuse(current_run(), point, failure.__cause__ or failure)
+            self._maybe_halt(blocked, point.value)
+            raise
+
+
+class _WatchedCall:
+    """Tells a failure of the seam from a failure of the action that it guards."""
+
+    def __init__(self, call_next: Next) -> None:
+        self._call_next = call_next
+        self.began = False
+        self.error: Exception | None = None
+
+    async def __call__(self) -> None:
+        self.began = True
+        try:
+            await self._call_next()
+        except Exception as error:
+            self.error = error
+            raise
+
+
+@asynccontextmanager
+async def _recording_failure(state: hooks._RunState, point: Point) -> AsyncIterator[None]:
+    try:
+        yield
+    except Blocked:
+        raise
+    except Exception as error:
+        raise await _refuse(_run_of(state), point, error) from error
+
+
+async def _refuse(run: Run, point: Point, error: BaseException) -> Blocked:
+    """The framework stops at a value that it cannot convert, but leaves no record (§10.3)."""
+    if isinstance(error, hooks._AgentHooksWriteBackError):
+        verdict = HostError.TRANSFORM_INVALID.verdict("the framework cannot apply the transform")
+    else:
+        verdict = HostError.CONTEXT_INVALID.verdict(f"the framework raised {type(error).__name__}")
+    return await run.refuse(point, verdict)
+
+
+def _run_of(state: hooks._RunState) -> Run:
+    return cast(Run, state.emitter)
