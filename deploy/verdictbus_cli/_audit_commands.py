@@ -60,6 +60,7 @@ def show_event(event: AuditEvent) -> None:
     if not enforced and verdict.decision is not Decision.ALLOW:
         decision = f"would {decision}"
     author = "" if record.decided_by is None else f"by {record.verdicts[record.decided_by].name}"
+    consulted = record.resolved_by and f"after {record.resolved_by}"
     note = {"shadow": "(shadow)", "agent_denial": "(by the agent itself)"}.get(
         event.kind, "" if enforced else "(evaluate_only)"
     )
@@ -68,5 +69,5 @@ def show_event(event: AuditEvent) -> None:
         f"{event.agent_id} {record.session_id[:8]} #{record.sequence:<2} ",
         f"{record.interception_point:<15} ",
         (decision, _STYLES[verdict.decision] if enforced else "dim"),
-        *(f" {part}" for part in (verdict.reason, author, note) if part),
+        *(f" {part}" for part in (verdict.reason, author, consulted, note) if part),
     )
