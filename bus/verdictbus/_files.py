@@ -73,6 +73,7 @@ class Document:
 
     def __init__(self, name: str, content: bytes) -> None:
         self.name = name
+        self.content = content
         if len(content) > MAX_FILE_BYTES:
             raise FileError(f"{name}: larger than the limit of 1 MiB")
         try:

@@ -1,5 +1,6 @@
 """`verdictbus audit`: reading the audit stream."""
 
+import asyncio
 import json
 from typing import Annotated
 
@@ -10,8 +11,10 @@ from verdictbus._audit import AuditReader
 from verdictbus._contract.record import EnforcementMode
 from verdictbus._transport.settings import Settings
 from verdictbus_cli._lifecycle import run_until_signalled
-from verdictbus_cli._options import AsJson, UsageError, connected, connects
+from verdictbus_cli._options import AsJson, PipelinePath, UsageError, connected, connects
 from verdictbus_cli._terminal import say
+from verdictbus_gateway._pipeline import Pipeline
+from verdictbus_gateway._streams import apply_settings
 
 _STYLES = {Decision.ALLOW: "green", Decision.TRANSFORM: "cyan", Decision.DENY: "red"}
 
@@ -51,6 +54,19 @@ def tail(
                     show_event(event)
 
     run_until_signalled(read())
+
+
+@connects
+def setup(path: PipelinePath, *, settings: Settings) -> None:
+    """Create the streams, or apply the pipeline's `audit` settings to the existing one."""
+    audit = Pipeline.load(path).file.audit
+
+    async def apply() -> None:
+        async with connected(settings) as connection:
+            await apply_settings(connection, audit)
+
+    asyncio.run(apply())
+    say(f"the audit stream has the settings of {path}")
 
 
 def show_event(event: AuditEvent) -> None:

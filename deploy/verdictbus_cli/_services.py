@@ -1,6 +1,8 @@
 """`verdictbus gateway` and `verdictbus worker`."""
 
+import asyncio
 import json
+import signal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +15,7 @@ from verdictbus_cli._lifecycle import leave_stuck_threads, ready, run_until_sign
 from verdictbus_cli._options import PipelinePath, UsageError, connects
 from verdictbus_gateway._pipeline import Pipeline
 from verdictbus_gateway._pipeline_file import HUMAN, PASSTHROUGH
+from verdictbus_gateway._reloading import Reloader
 from verdictbus_gateway._service import Gateway
 from verdictbus_interceptors._runner import Runner
 from verdictbus_interceptors._worker import MAX_IN_FLIGHT, Worker
@@ -27,9 +30,13 @@ def gateway(path: PipelinePath, *, settings: Settings) -> None:
 
     async def serve() -> None:
         async with Connection(settings, "verdictbus gateway") as connection:
+            service = Gateway(connection, pipeline)
+            reloader = Reloader(service, path)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.reload)
             await connection.open(patience=None)
-            async with Gateway(connection, pipeline):
-                await ready(f"gateway {connection.replica}, pipeline {pipeline.digest[:19]}")
+            async with service:
+                description = f"gateway {connection.replica}, pipeline {pipeline.digest[:19]}"
+                await asyncio.gather(ready(description), reloader.watch())
 
     run_until_signalled(serve())
 

@@ -20,6 +20,11 @@ def status(*, settings: Settings) -> None:
     if gateways:
         rows = [(each.replica, each.pipeline["digest"][:19], each.in_flight) for each in gateways]
         table(("gateway", "pipeline", "in flight"), rows)
+        if len({each.pipeline["digest"] for each in gateways}) > 1:
+            say(("the gateways disagree: they run different pipelines", "red"))
+        for each in gateways:
+            if each.pipeline.get("file_refused"):
+                say((f"{each.replica} kept its old pipeline, because the file is invalid", "red"))
     else:
         say(("no gateway is running, so every emission is denied", "red"))
     say()

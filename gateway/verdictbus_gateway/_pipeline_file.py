@@ -138,6 +138,17 @@ class Limits(FileModel):
     max_in_flight: Annotated[int, Field(ge=2, strict=True)] = 2048
     max_in_flight_mib: Annotated[int, Field(ge=10, strict=True)] = 64
 
+    @property
+    def max_in_flight_bytes(self) -> int:
+        return self.max_in_flight_mib * 2**20
+
+
+class Audit(FileModel):
+    retention_days: Annotated[float, Field(ge=0.01, le=36_500, strict=True)] | None = None
+    max_mib: Count | None = None
+    replicas: Annotated[int, Field(ge=1, le=5, strict=True)] = 1
+    messages: bool = True
+
 
 class PipelineFile(FileModel):
     mode: dict[Point, Mode] = Field(default_factory=dict)
@@ -147,6 +158,7 @@ class PipelineFile(FileModel):
     identity_provider: CustomIdentity | None = CustomIdentity.model_construct(name=JCS, run="")
     approval: Approval | None = None
     limits: Limits = Limits()
+    audit: Audit = Audit()
     interceptors: tuple[Binding, ...] = ()
 
     @field_validator("mode", mode="before")

@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 from tenacity import AsyncRetrying, retry_if_exception, stop_before_delay, wait_exponential
 
 from verdictbus import AuditEvent, InterceptionRecord
-from verdictbus._audit import EVENT_VERSION, audit_stream, cursor_bucket
+from verdictbus._audit import EVENT_VERSION, audit_stream
 from verdictbus._outbox import Outbox
 from verdictbus._transport.connection import Connection
 from verdictbus._transport.errors import BrokerError, Refused, TooLarge
@@ -27,21 +28,12 @@ class Entry(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, keeps_messages: bool) -> None:
+        self.keeps_messages = keeps_messages
         self._connection = connection
         self._stream = audit_stream(connection)
         self._serial = itertools.count()
         self._outbox: Outbox[Entry] = Outbox(self._append)
-
-    async def create_streams(self) -> None:
-        await self._stream.create_if_missing(
-            subjects=[self._connection.subjects.audit()],
-            # When the stream is full, a new record is refused and no old one is dropped.
-            discard="new",
-            deny_delete=True,
-            deny_purge=True,
-        )
-        await cursor_bucket(self._connection).create_if_missing(replicas=1)
 
     def entry(self, kind: str, evaluation: Evaluation, record: InterceptionRecord) -> Entry:
         event = AuditEvent(
@@ -59,9 +51,9 @@ class Recorder:
         )
 
     def entry_for(self, event: AuditEvent, agent: str, id: str) -> Entry:
-        record = event.record
+        record = event.record if self.keeps_messages else _without_messages(event.record)
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        stamped = msgspec.structs.replace(event, recorded_at=now, gateway=self._connection.replica)
+        stamped = replace(event, record=record, recorded_at=now, gateway=self._connection.replica)
         subject = self._connection.subjects.audit(
             agent, record.interception_point, record.mode, record.verdict.decision
         )
@@ -99,3 +91,8 @@ def _may_pass(error: BaseException) -> bool:
     if isinstance(error, StreamError):
         return not error.is_full
     return isinstance(error, BrokerError) and not isinstance(error, Refused | TooLarge)
+
+
+def _without_messages(record: InterceptionRecord) -> InterceptionRecord:
+    warnings = tuple(replace(warning, message=None) for warning in record.verdict.warnings)
+    return replace(record, verdict=replace(record.verdict, message=None, warnings=warnings))

@@ -20,6 +20,7 @@ from verdictbus_gateway._pipeline import Pipeline
 from verdictbus_gateway._recorder import Recorder
 from verdictbus_gateway._remote_workers import RemoteWorkers
 from verdictbus_gateway._reports import accept_report
+from verdictbus_gateway._streams import create_streams
 
 _log = logging.getLogger("verdictbus")
 
@@ -32,12 +33,14 @@ class Gateway:
 
     def __init__(self, connection: Connection, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
+        self.file_refused = False
+        """Whether the file has changed into something that could not be loaded."""
         self._connection = connection
         limits = pipeline.file.limits
-        self._capacity = Capacity(limits.max_in_flight, limits.max_in_flight_mib * 2**20)
+        self._capacity = Capacity(limits.max_in_flight, limits.max_in_flight_bytes)
         self._report_capacity = Capacity(256, 8 * 2**20)
         self._workers = RemoteWorkers(connection, limits)
-        self._recorder = Recorder(connection)
+        self._recorder = Recorder(connection, pipeline.file.audit.messages)
         self._exchanges: dict[str, Exchange] = {}
         self._tasks = Tasks()
         self._intake: list[Listener] = []
@@ -46,7 +49,7 @@ class Gateway:
     async def __aenter__(self) -> Self:
         await AsyncRetrying(
             retry=retry_if_exception(_may_pass), wait=wait_fixed(0.5), before_sleep=_say_why
-        )(self._recorder.create_streams)
+        )(create_streams, self._connection, self.pipeline.file.audit)
         subjects, listen = self._connection.subjects, self._connection.listen
         self._follow_ups = [
             await listen(subjects.resume(holder=self._connection.replica), self._resume)
@@ -69,6 +72,14 @@ class Gateway:
         await self._recorder.close()
         for listener in self._follow_ups:
             await self._connection.stop_listening(listener)
+
+    def adopt(self, pipeline: Pipeline) -> None:
+        """For new emissions. Each of those in flight holds the pipeline that it began with."""
+        self.pipeline = pipeline
+        self._workers.limits = limits = pipeline.file.limits
+        self._capacity.max_count = limits.max_in_flight
+        self._capacity.max_bytes = limits.max_in_flight_bytes
+        self._recorder.keeps_messages = pipeline.file.audit.messages
 
     def _take_emission(self, message: Message) -> None:
         *_, point_name, agent = message.subject.split(".")
@@ -142,7 +153,7 @@ class Gateway:
             GATEWAY_QUEUE,
             self._connection.replica,
             self._capacity.count,
-            self.pipeline.summary(),
+            self.pipeline.summary() | {"file_refused": self.file_refused},
         )
         self._connection.reply(message.reply_to, msgspec.json.encode(presence))
 

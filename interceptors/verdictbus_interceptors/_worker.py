@@ -26,6 +26,7 @@ class Worker:
         self._runner = runner
         self._capacity = Capacity(max_in_flight, _MAX_BYTES_IN_FLIGHT)
         self._calls = Tasks()
+        self._hedged_calls: set[str] = set()
         self._listeners: list[Listener] = []
         self._exits = AsyncExitStack()
 
@@ -42,8 +43,14 @@ class Worker:
 
     async def _listen(self) -> None:
         subjects, listen = self._connection.subjects, self._connection.listen
-        requests = subjects.resolve if self._runner.role == "resolver" else subjects.intercept
-        self._listeners.append(await listen(requests(self.id), self._take, queue=self.id))
+        if self._runner.role == "resolver":
+            self._listeners.append(await listen(subjects.resolve(self.id), self._take, self.id))
+        else:
+            # They stop in the reverse order, so a replica serves whatever it has volunteered for.
+            direct = subjects.hedge(self.id, self._connection.replica)
+            self._listeners.append(await listen(direct, self._take))
+            self._listeners.append(await listen(subjects.intercept(self.id), self._take, self.id))
+            self._listeners.append(await listen(subjects.locate(self.id), self._volunteer))
         self._listeners.append(await listen(subjects.status(), self._announce))
 
     async def _drain(self) -> None:
@@ -54,6 +61,8 @@ class Worker:
 
     def _take(self, message: Message) -> None:
         if self._capacity.take(len(message.body)):
+            if call := message.headers.get(wire.CALL_HEADER):
+                self._hedged_calls.add(call)
             self._calls.spawn(self._answer(message))
         else:
             self._connection.reply(message.reply_to, wire.worker_error("overloaded"))
@@ -72,6 +81,13 @@ class Worker:
             self._connection.reply(message.reply_to, reply)
         finally:
             self._capacity.give_back(len(message.body))
+            self._hedged_calls.discard(message.headers.get(wire.CALL_HEADER, ""))
+
+    def _volunteer(self, message: Message) -> None:
+        """Offers to take a call that another replica has left unanswered."""
+        has_room = self._capacity.count < self._capacity.max_count
+        if has_room and message.body.decode() not in self._hedged_calls:
+            self._connection.reply(message.reply_to, self._connection.replica.encode())
 
     def _announce(self, message: Message) -> None:
         presence = wire.Presence(

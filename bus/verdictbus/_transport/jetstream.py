@@ -84,6 +84,9 @@ class Stream:
                 raise
             return (await self._call("INFO")).config
 
+    async def update(self, **changes: object) -> None:
+        await self._call("UPDATE", **((await self._call("INFO")).config | changes))
+
     async def state(self) -> State:
         state = (await self._call("INFO")).state
         if state is None:

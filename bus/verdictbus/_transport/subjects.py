@@ -44,6 +44,12 @@ class Subjects:
     def intercept(self, interceptor: str, point: str = "*") -> str:
         return f"{self.namespace}.intercept.{interceptor}.{point}"
 
+    def locate(self, interceptor: str) -> str:
+        return f"{self.namespace}.locate.{interceptor}"
+
+    def hedge(self, interceptor: str, replica: str = "*") -> str:
+        return f"{self.namespace}.hedge.{interceptor}.{replica}"
+
     def resolve(self, resolver: str) -> str:
         return f"{self.namespace}.resolve.{resolver}"
 

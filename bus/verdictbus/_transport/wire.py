@@ -11,6 +11,7 @@ from verdictbus._contract.verdict import Verdict
 
 DEADLINE_HEADER = "Verdictbus-Deadline"
 TARGET_OFFSET_HEADER = "Verdictbus-Target-Offset"
+CALL_HEADER = "Verdictbus-Call"
 REPORT_HEADER = "Verdictbus-Report"
 
 CLOCK_SKEW_SECONDS = 1.0

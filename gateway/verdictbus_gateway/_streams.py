@@ -1,0 +1,47 @@
+"""The streams that a gateway needs, and their settings."""
+
+import logging
+from contextlib import suppress
+
+from verdictbus._audit import audit_stream, cursor_bucket
+from verdictbus._transport.connection import Connection
+from verdictbus._transport.jetstream import NoStream
+from verdictbus_gateway._pipeline_file import Audit
+
+_log = logging.getLogger("verdictbus")
+
+_NANOSECONDS_A_DAY = 86_400 * 10**9
+
+
+async def create_streams(connection: Connection, audit: Audit) -> None:
+    """Never changes an existing stream: whoever may do that may also empty it."""
+    wanted = _adjustable(audit)
+    actual = await audit_stream(connection).create_if_missing(
+        subjects=[connection.subjects.audit()],
+        # When the stream is full, a new record is refused and no old one is dropped.
+        discard="new",
+        deny_delete=True,
+        deny_purge=True,
+        **wanted,
+    )
+    if actual.get("discard") != "new":
+        _log.warning("the audit stream drops old records when full; run `verdictbus audit setup`")
+    elif any(actual.get(name) != value for name, value in wanted.items()):
+        _log.warning("the audit stream's settings are not the file's; run `verdictbus audit setup`")
+    await cursor_bucket(connection).create_if_missing(audit.replicas)
+
+
+async def apply_settings(connection: Connection, audit: Audit) -> None:
+    """For an administrator: brings the existing audit stream in line with the file."""
+    stream = audit_stream(connection)
+    with suppress(NoStream):
+        await stream.update(discard="new", **_adjustable(audit))
+    await create_streams(connection, audit)
+
+
+def _adjustable(audit: Audit) -> dict[str, object]:
+    return {
+        "num_replicas": audit.replicas,
+        "max_age": round((audit.retention_days or 0) * _NANOSECONDS_A_DAY),
+        "max_bytes": audit.max_mib * 2**20 if audit.max_mib else -1,
+    }
