@@ -1,0 +1,33 @@
+"""A support agent under the pipeline. Start `verdictbus up pipeline.yaml` first."""
+
+import asyncio
+
+from agent_framework import Agent
+from model import StandInClient
+
+import verdictbus
+from verdictbus.adapters.agent_framework import middleware
+
+
+def refund(amount: int) -> str:
+    """Refunds the customer."""
+    return f"Refunded {amount}."
+
+
+async def main():
+    async with verdictbus.connect() as bus:
+        agent = Agent(
+            client=StandInClient(),
+            tools=[refund],
+            middleware=[middleware(bus, agent_id="support")],
+        )
+        for question in ["Refund 40", "Refund 900", "My password is 1234"]:
+            print(f"> {question}")
+            try:
+                print((await agent.run(question)).text)
+            except verdictbus.InterceptionBlocked as blocked:
+                print(blocked)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
