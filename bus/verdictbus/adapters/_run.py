@@ -2,7 +2,9 @@
 
 import asyncio
 import weakref
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 
 import agent_hooks
 
@@ -27,6 +29,31 @@ class Blocked(InterceptionBlocked, agent_hooks.InterceptionBlocked):  # type: ig
         return cls(blocked.result, blocked.verdict, blocked.extensions)
 
 
+class WatchedCall:
+    """Tells a failure of a seam from a failure of the action that it guards."""
+
+    def __init__(self, call_next: Callable[[], Awaitable[None]]) -> None:
+        self._call_next = call_next
+        self.began = False
+        self.error: Exception | None = None
+        self.verdict_on_error: EmitOutcome | Blocked | None = None
+
+    async def __call__(self) -> None:
+        self.began = True
+        try:
+            await self._call_next()
+        except Exception as error:
+            self.error = error
+            raise
+
+    @property
+    def error_text(self) -> str:
+        return f"{type(self.error).__name__}: {self.error}"
+
+
+tool_call: ContextVar[WatchedCall | None] = ContextVar("tool_call", default=None)
+
+
 class Run:
     """A run inside a session that the application opens and closes."""
 
@@ -45,10 +72,20 @@ class Run:
     async def emit(self, draft: AgentContext) -> EmitOutcome:
         """The outcome always holds the whole target: None would read as "unchanged"."""
         fields = {name: value for name, value in draft.items() if name not in _ENVELOPE}
+        failed_call = tool_call.get() if fields.get("tool_result", {}).get("is_error") else None
+        if failed_call:
+            # The framework would show only the type, though the text may go on to the model.
+            fields["tool_result"] = {**fields["tool_result"], "value": failed_call.error_text}
+        ending: EmitOutcome | Blocked
         try:
-            return await self.session._emit(Point(draft["interception_point"]), **fields)
+            ending = await self.session._emit(Point(draft["interception_point"]), **fields)
         except InterceptionBlocked as blocked:
-            raise Blocked.of(blocked) from None
+            ending = Blocked.of(blocked)
+        if failed_call:
+            failed_call.verdict_on_error = ending
+        if isinstance(ending, Blocked):
+            raise ending
+        return ending
 
     async def refuse(self, point: Point, verdict: Verdict) -> Blocked:
         return Blocked.of(await self.session._refuse(point, verdict))

@@ -16,6 +16,7 @@ from agent_framework import (
     AgentResponse,
     ChatContext,
     ChatResponse,
+    Content,
     FunctionInvocationContext,
     MiddlewareBundle,
     MiddlewareFailure,
@@ -26,7 +27,7 @@ from agent_hooks import AgentContextBuilder
 
 from verdictbus._contract.points import InterceptionPoint as Point
 from verdictbus._contract.verdict import HostError
-from verdictbus.adapters._run import Blocked, Run
+from verdictbus.adapters._run import Blocked, Run, WatchedCall, tool_call
 
 _PRIVATE_NAMES = (
     "_AgentHooksAgentMiddleware._new_run_state",
@@ -34,6 +35,7 @@ _PRIVATE_NAMES = (
     "_AgentHooksAgentMiddleware._emit_output",
     "_AgentHooksAgentMiddleware._emit_shutdown",
     "_AgentHooksChatMiddleware._emit_post_model_call",
+    "_AgentHooksFunctionMiddleware._block",
     "_AgentHooksFunctionMiddleware._maybe_halt",
     "_AgentHooksConfig",
     "_AgentHooksWriteBackError",
@@ -41,6 +43,7 @@ _PRIVATE_NAMES = (
     "_RunState",
     "_ToolSeamBlockFailure",
     "_tool_names",
+    "_wire_to_contents",
 )
 _GUARDED = "verdictbus.guarded"
 
@@ -107,7 +110,7 @@ class _AgentSeam(hooks._AgentHooksAgentMiddleware):
 
     async def _emit_output(self, state: hooks._RunState, response: AgentResponse[Any]) -> bool:
         async with _recording_failure(state, Point.OUTPUT):
-            return await super()._emit_output(state, response)
+            return await _judge_whole(response, super()._emit_output(state, response))
 
     async def _emit_shutdown(self, state: hooks._RunState, reason: str) -> None:
         await _run_of(state).end(reason)
@@ -115,7 +118,7 @@ class _AgentSeam(hooks._AgentHooksAgentMiddleware):
 
 class _ChatSeam(hooks._AgentHooksChatMiddleware):
     async def process(self, context: ChatContext, call_next: Next) -> None:
-        call = _WatchedCall(call_next)
+        call = WatchedCall(call_next)
         try:
             await super().process(context, call)
         except Exception as error:
@@ -127,14 +130,20 @@ class _ChatSeam(hooks._AgentHooksChatMiddleware):
         self, state: hooks._RunState, model_id: str, response: ChatResponse[Any]
     ) -> bool:
         async with _recording_failure(state, Point.POST_MODEL_CALL):
-            return await super()._emit_post_model_call(state, model_id, response)
+            emission = super()._emit_post_model_call(state, model_id, response)
+            return await _judge_whole(response, emission)
 
 
 class _ToolSeam(hooks._AgentHooksFunctionMiddleware):
     async def process(self, context: FunctionInvocationContext, call_next: Next) -> None:
-        call = _WatchedCall(call_next)
+        call = WatchedCall(call_next)
+        outer = tool_call.set(call)
         try:
             await super().process(context, call)
+            _restore_rich_result(context)
+        except Blocked as nested:
+            self._maybe_halt(nested, Point.POST_TOOL_CALL.value)
+            raise
         except MiddlewareFailure as failure:
             if failure is call.error or isinstance(failure, hooks._ToolSeamBlockFailure):
                 raise
@@ -142,23 +151,49 @@ class _ToolSeam(hooks._AgentHooksFunctionMiddleware):
             blocked = await _refuse(current_run(), point, failure.__cause__ or failure)
             self._maybe_halt(blocked, point.value)
             raise
+        except Exception:
+            # The framework asks about a tool's exception, and then ignores the answer.
+            ending = call.verdict_on_error
+            if isinstance(ending, Blocked):
+                self._block(context, ending, Point.POST_TOOL_CALL.value)
+            elif ending and ending.target != call.error_text:
+                raise RuntimeError(ending.target) from None
+            else:
+                raise
+        finally:
+            tool_call.reset(outer)
 
 
-class _WatchedCall:
-    """Tells a failure of the seam from a failure of the action that it guards."""
+async def _judge_whole(
+    response: AgentResponse[Any] | ChatResponse[Any], emission: Awaitable[bool]
+) -> bool:
+    """Extends a verdict to what travels beside a response's text."""
+    # The framework shows a lone text without its citations. With a second part it shows all.
+    filler = Content.from_text("")
+    cited = [m for m in response.messages if any(part.annotations for part in m.contents)]
+    for message in cited:
+        message.contents.append(filler)
+    changed = await emission
+    if cited:
+        for message in response.messages:
+            message.contents = [part for part in message.contents if part != filler]
+    if changed:
+        response._value, response._value_parsed = None, False
+        response.raw_representation = None
+        for message in response.messages:
+            message.raw_representation = None
+    return changed
 
-    def __init__(self, call_next: Next) -> None:
-        self._call_next = call_next
-        self.began = False
-        self.error: Exception | None = None
 
-    async def __call__(self) -> None:
-        self.began = True
+def _restore_rich_result(context: FunctionInvocationContext) -> None:
+    """The framework leaves a transformed link or image as JSON, which the model reads as text."""
+    parts = context.result if isinstance(context.result, list) else [context.result]
+    rich = [p for p in parts if isinstance(p, dict) and p.get("type") in ("uri", "data")]
+    if any("uri" in part for part in rich):
         try:
-            await self._call_next()
-        except Exception as error:
-            self.error = error
-            raise
+            context.result = hooks._wire_to_contents(parts, point=Point.POST_TOOL_CALL.value)
+        except hooks._AgentHooksWriteBackError as error:
+            raise MiddlewareFailure(str(error)) from error
 
 
 @asynccontextmanager
