@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from urllib.parse import quote
 
 import httpx
@@ -42,6 +43,8 @@ async def open_proxy(bus: Bus, upstream_url: str, agent_id: str) -> AsyncIterato
         limits=httpx.Limits(max_connections=_MAX_REQUESTS),
         # A compressed answer could expand far past the limits in a single read.
         headers={"accept-encoding": "identity"},
+        # All clients share this connection pool, so one's cookie would log in the next.
+        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
     ) as http:
         proxy = _Proxy(bus, Upstream(http), agent_id)
         yield Starlette(

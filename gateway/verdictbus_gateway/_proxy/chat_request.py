@@ -9,6 +9,10 @@ from verdictbus_gateway._proxy.errors import bad_request, unsupported
 Message = dict[str, Any]
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+# Only the content passes `input` or `post_tool_call`, so a copy elsewhere would stay unmasked.
+_SCREENED_MEMBERS = {"user": ("role", "name"), "tool": ("role", "name", "tool_call_id")}
+# Each message may cost an emission.
+_MAX_MESSAGES = 10_000
 _HANDLED = {"model", "messages", "tools", "stream", "stream_options"}
 # A number or a switch can only tune sampling, so any is accepted. Other values must be named here.
 _TEXT_PARAMETERS = {
@@ -81,12 +85,20 @@ class ChatRequest:
 def _messages(given: object) -> list[Message]:
     if not isinstance(given, list) or not given:
         raise bad_request("messages should be a list of at least one message")
+    if len(given) > _MAX_MESSAGES:
+        raise bad_request(f"messages exceed the limit of {_MAX_MESSAGES}")
     for index, message in enumerate(given):
         if not isinstance(message, dict) or message.get("role") not in _ROLES:
             raise bad_request(f"messages[{index}] needs one of the roles {', '.join(_ROLES)}")
         if message["role"] == "tool" and not isinstance(message.get("tool_call_id"), str):
             raise bad_request(f"messages[{index}] needs a tool_call_id")
-    return [{**message, "content": message.get("content")} for message in given]
+    return [_message(message) for message in given]
+
+
+def _message(given: Message) -> Message:
+    members = _SCREENED_MEMBERS.get(given["role"], given.keys())
+    kept = {name: given[name] for name in members if name in given}
+    return kept | {"content": given.get("content")}
 
 
 def _tools(given: object) -> list[dict[str, Any]]:

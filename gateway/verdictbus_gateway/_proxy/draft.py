@@ -107,7 +107,9 @@ class Draft:
             unnumbered = len(self._calls) - (0 if whole or delta.id else 1)
             index = unnumbered if whole or delta.index is None else delta.index
             call, function = self._calls.setdefault(index, _Call()), delta.function or _Function()
-            call.id = call.id or delta.id or ""
+            if delta.id and not call.id:
+                self._count(delta.id)
+                call.id = delta.id
             if function.name and function.name != call.name:
                 self._count(function.name)
                 call.name += function.name

@@ -36,10 +36,13 @@ def bad_upstream(problem: str, status: int = 502) -> ApiError:
 
 def denied(blocked: InterceptionBlocked) -> ApiError:
     # A policy's own message could quote what it blocked, and the exception's text leaves it out.
-    return ApiError(
-        403,
-        blocked.verdict.reason or "denied",
-        str(blocked),
-        kind="policy_error",
-        headers={"x-should-retry": "false"},
-    )
+    return _forbidden(blocked.verdict.reason or "denied", str(blocked))
+
+
+def unsendable(what: str) -> ApiError:
+    message = f"a transform left {what}, which a chat completion cannot carry"
+    return _forbidden("host_error:transform_invalid", message)
+
+
+def _forbidden(reason: str, message: str) -> ApiError:
+    return ApiError(403, reason, message, kind="policy_error", headers={"x-should-retry": "false"})

@@ -7,7 +7,7 @@ from verdictbus import Bus, Session
 from verdictbus._contract import strict_json
 from verdictbus_gateway._proxy.answer import Answer
 from verdictbus_gateway._proxy.chat_request import ChatRequest
-from verdictbus_gateway._proxy.errors import ApiError
+from verdictbus_gateway._proxy.errors import unsendable
 from verdictbus_gateway._proxy.history import Memory, screen
 from verdictbus_gateway._proxy.upstream import Upstream
 
@@ -51,10 +51,9 @@ class Guard:
             if content is not None or not calls:
                 content = await session.output(content=content)
             if not isinstance(content, str | None):
-                raise _unsendable("content that is not text")
-        return Answer(
-            request, content, calls, response["finish_reason"], draft.usage, draft.is_refusal
-        )
+                raise unsendable("content that is not text")
+        finish_reason = _finish_reason(response["finish_reason"], bool(calls))
+        return Answer(request, content, calls, finish_reason, draft.usage, draft.is_refusal)
 
 
 async def _permit_call(session: Session, call: dict[str, Any]) -> dict[str, Any]:
@@ -68,9 +67,11 @@ async def _permit_call(session: Session, call: dict[str, Any]) -> dict[str, Any]
                 "type": "function",
                 "function": {"name": name, "arguments": arguments},
             }
-    raise _unsendable("a tool call with no id, name or args")
+    raise unsendable("a tool call with no id, name or args")
 
 
-def _unsendable(what: str) -> ApiError:
-    message = f"a transform left {what}, which a chat completion cannot carry"
-    return ApiError(403, "host_error:transform_invalid", message, kind="policy_error")
+def _finish_reason(given: object, has_calls: bool) -> str:
+    """One of the API's own words, and true of what the verdicts left."""
+    if given in ("length", "content_filter"):
+        return str(given)
+    return "tool_calls" if has_calls else "stop"

@@ -14,6 +14,8 @@ from verdictbus_gateway._proxy.errors import ApiError, bad_upstream
 # Each token of a stream comes wrapped in some 200 bytes.
 _MAX_STREAM_BYTES = 256 * 1024 * 1024
 _MAX_ERROR_LENGTH = 2000
+# Some servers end a failed generation with a finish reason, in an otherwise sound stream.
+_UNFINISHED = (None, "error", "abort")
 _RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 
 
@@ -29,7 +31,7 @@ class Upstream:
                     draft.add(event)
             else:
                 draft.add(await _whole_body(response))
-        if draft.finish_reason is None:
+        if draft.finish_reason in _UNFINISHED:
             raise bad_upstream("stopped before its answer was finished")
         return draft
 
@@ -54,7 +56,7 @@ class Upstream:
 
 async def _whole_body(response: httpx.Response) -> bytes:
     body = bytearray()
-    async for chunk in response.aiter_bytes():
+    async for chunk in response.aiter_raw():
         body += chunk
         if len(body) > MAX_CONTEXT_BYTES:
             raise bad_upstream("answered past the limit of 5 MiB")
@@ -65,7 +67,7 @@ async def _events(response: httpx.Response) -> AsyncIterator[bytes]:
     """The data of each server-sent event. httpx's own line reader has no bound, and it also
     splits at characters, such as U+2028, that JSON text may hold."""
     unfinished, data = b"", bytearray()
-    async for chunk in response.aiter_bytes():
+    async for chunk in response.aiter_raw():
         *lines, unfinished = (unfinished + chunk).split(b"\n")
         for line in lines:
             if line.startswith(b"data:"):
