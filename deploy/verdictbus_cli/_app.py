@@ -32,6 +32,8 @@ app.command()(_status.status)
 
 audit = typer.Typer(help="Read the audit stream.", no_args_is_help=True)
 audit.command()(_audit_commands.tail)
+audit.command()(_audit_commands.verify)
+audit.command()(_audit_commands.report)
 audit.command()(_audit_commands.setup)
 app.add_typer(audit, name="audit")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -10,9 +11,10 @@ from verdictbus import AuditEvent, Decision, InterceptionPoint
 from verdictbus._audit import AuditReader
 from verdictbus._contract.record import EnforcementMode
 from verdictbus._transport.settings import Settings
+from verdictbus_cli._audit_checks import Tally, Verifier
 from verdictbus_cli._lifecycle import run_until_signalled
 from verdictbus_cli._options import AsJson, PipelinePath, UsageError, connected, connects
-from verdictbus_cli._terminal import say
+from verdictbus_cli._terminal import say, table
 from verdictbus_gateway._pipeline import Pipeline
 from verdictbus_gateway._streams import apply_settings
 
@@ -54,6 +56,55 @@ def tail(
                     show_event(event)
 
     run_until_signalled(read())
+
+
+@connects
+def verify(as_json: AsJson = False, *, settings: Settings) -> None:
+    """Find gaps and duplicates in each session's records. Exits 1 if there are any."""
+    verifier = Verifier()
+    asyncio.run(_read_all(settings, verifier.add))
+    findings, runs = list(verifier.findings()), verifier.runs
+    if as_json:
+        for finding in findings:
+            print(json.dumps(finding._asdict()))
+    else:
+        if findings:
+            table(("problem", "agent", "session", "detail"), findings)
+        say(f"{verifier.events} events, {len(runs)} runs, {len(findings)} problems")
+        if unfinished := sum(not run.has_ended for run in runs):
+            say(f"{unfinished} runs have no agent_shutdown yet, so their last records are unknown")
+        if unused := sum(len(run.permitted & run.denied_by_agent) for run in runs):
+            say(f"{unused} permits were not acted on: the agent recorded its own denial")
+    raise typer.Exit(1 if findings else 0)
+
+
+@connects
+def report(
+    as_json: AsJson = False,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's events.")] = None,
+    *,
+    settings: Settings,
+) -> None:
+    """Count denials by interceptor and reason, and what trials would have blocked."""
+    tally = Tally()
+    asyncio.run(_read_all(settings, tally.add, agent))
+    if as_json:
+        for row in tally.rows():
+            print(json.dumps(row))
+        return
+    trials = ("would block (evaluate_only)", "would block (shadow)")
+    headings = ("interceptor", "reason", "blocked", "approved", *trials)
+    table(headings, [list(row.values()) for row in tally.rows()])
+    say(f"out of {tally.emissions} emissions")
+
+
+async def _read_all(
+    settings: Settings, take: Callable[[AuditEvent], None], agent_id: str | None = None
+) -> None:
+    async with connected(settings) as connection:
+        reader = AuditReader(connection, agent_id=agent_id, follow=False)
+        async for event in reader.events(from_start=True):
+            take(event)
 
 
 @connects

@@ -3,6 +3,7 @@
 import os
 import ssl
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
@@ -84,9 +85,18 @@ class Settings:
             "user": self.user or (user if password else None),
             "password": self.password or password,
             "token": self.token or (None if password else user),
-            "user_credentials": self.creds,
+            "user_credentials": self._credentials_file(),
             "tls": self._tls_context(),
         }
+
+    def _credentials_file(self) -> str | None:
+        try:
+            # nats-py loops for ever on a file that lacks this line.
+            if self.creds and b"BEGIN NATS USER JWT" not in Path(self.creds).read_bytes():
+                raise Refused(f"{self.creds} is not a NATS credentials file")
+        except FileNotFoundError:
+            raise Refused(f"there is no credentials file {self.creds}") from None
+        return self.creds
 
     def _tls_context(self) -> ssl.SSLContext | None:
         if not (self.tls_ca or self.tls_cert):

@@ -1,0 +1,64 @@
+"""`audit verify` and `audit report`, on streams that real emissions wrote."""
+
+import asyncio
+import json
+
+from support.contexts import context, output
+from support.processes import run_cli
+from verdictbus import ALLOW, Verdict
+
+
+async def audit(rig, *arguments):
+    result = await asyncio.to_thread(run_cli, "audit", *arguments, **rig.settings.environment())
+    return result.returncode, result.stdout
+
+
+async def test_verify_passes_runs_that_share_a_session_and_names_what_is_wrong(rig):
+    await rig.gateway({"id": "absent", "shadow": True}, unbound_points="allow")
+    bus = await rig.bus()
+
+    async def run():
+        async with bus.session(agent_id="a", session_id="conversation") as session:
+            await session.input(content="x")
+
+    await asyncio.gather(run(), run())
+    for point, sequence in [("agent_startup", 0), ("agent_shutdown", 1)] * 2:
+        await bus.emit(context(point, session="reused", sequence=sequence))
+    await rig.events(at_least=20)
+    assert await audit(rig, "verify") == (0, "20 events, 4 runs, 0 problems\n")
+
+    for sequence in (1, 2, 2, 2**50):
+        await bus.emit(context(session="broken", sequence=sequence))
+    code, printed = await audit(rig, "verify", "--json")
+    assert code == 1
+    assert [(each["kind"], each["detail"]) for each in map(json.loads, printed.splitlines())] == [
+        ("gap", "no record of sequence 0"),
+        ("gap", f"no record of sequence 3 to {2**50 - 1}"),
+        ("duplicate", "sequence 2 is recorded 2 times"),
+    ]
+
+
+async def test_report_keeps_trials_apart_from_enforcement(rig):
+    def guard(seen):
+        return Verdict.escalate(reason="big") if "big" in str(seen) else Verdict.deny(reason="no")
+
+    await rig.worker("guard", guard)
+    await rig.worker("desk", lambda request: request.approve(), "resolver")
+    await rig.worker("trial", lambda seen: Verdict.deny() if "big" in str(seen) else ALLOW)
+    await rig.gateway(
+        "guard",
+        {"id": "trial", "shadow": True},
+        mode={"input": "evaluate_only"},
+        approval={"resolver": "desk"},
+    )
+    bus = await rig.bus()
+    for sent in (output("a"), output("b"), context("input"), output("big"), output(b"bytes")):
+        await bus.emit_unchecked(sent)
+    await rig.events(at_least=9)
+    _, printed = await audit(rig, "report", "--json")
+    assert [tuple(json.loads(line).values()) for line in printed.splitlines()] == [
+        ("guard", "no", 2, 0, 1, 0),
+        ("(agent)", "host_error:context_invalid", 1, 0, 0, 0),
+        ("guard", "big", 0, 1, 0, 0),
+        ("trial", "", 0, 0, 0, 1),
+    ]
