@@ -1,0 +1,41 @@
+"""The real `verdictbus` command, with one bug planted for each of the checks."""
+
+import asyncio
+import json
+
+from verdictbus_cli._app import main
+from verdictbus_gateway import _answers
+from verdictbus_gateway._evaluation import Evaluation
+from verdictbus_gateway._recorder import Recorder
+
+UNRECORDED = range(10, 20)
+RECORDED_TWICE = range(20, 30)
+NEVER_ANSWERED = 30
+
+_write, _run = Recorder.write, Evaluation.run
+
+
+def take_silence_for_consent(interceptor, error):
+    return _answers.ALLOWED
+
+
+async def write_carelessly(self, entry, *arguments, **options):
+    number = json.loads(entry.body)["record"]["sequence"]
+    if number in RECORDED_TWICE:
+        await _write(self, entry._replace(id=f"{entry.id}-again"), *arguments, **options)
+    if number not in UNRECORDED:
+        await _write(self, entry, *arguments, **options)
+
+
+async def run_or_stall(self, body, *arguments, **options):
+    if json.loads(body)["sequence"] == NEVER_ANSWERED:
+        self.deadline += 3600
+        await asyncio.sleep(3600)
+    return await _run(self, body, *arguments, **options)
+
+
+if __name__ == "__main__":
+    _answers.read_silence = take_silence_for_consent
+    Recorder.write = write_carelessly
+    Evaluation.run = run_or_stall
+    main()
