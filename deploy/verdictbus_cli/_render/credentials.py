@@ -1,0 +1,53 @@
+"""The folder of credentials: one file of environment variables for each user."""
+
+import os
+import re
+import secrets
+import tempfile
+from pathlib import Path
+
+from verdictbus._transport.settings import Settings
+from verdictbus._transport.subjects import is_token
+from verdictbus_cli._options import UsageError
+
+_PASSWORD_LINE = re.compile(r"^NATS_PASSWORD=([\w-]{16,})$", re.MULTILINE | re.ASCII)
+
+
+class Credentials:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def names(self, kind: str) -> list[str]:
+        """Those of one kind, such as `agent`, that have a file already."""
+        found = (path.stem.removeprefix(f"{kind}-") for path in self._folder.glob(f"{kind}-*.env"))
+        return sorted(filter(is_token, found))
+
+    def password(self, login: str) -> str:
+        """The one in the user's file, or else a fresh one."""
+        path = self._path(login)
+        if not path.exists():
+            return secrets.token_hex(32)
+        if line := _PASSWORD_LINE.search(path.read_text("utf-8-sig", errors="replace")):
+            return line[1]
+        raise UsageError(f"{path} has no usable NATS_PASSWORD; delete it to get a fresh one")
+
+    def write(self, login: str, password: str, namespace: str) -> None:
+        lines = [f"NATS_USER={login}\n", f"NATS_PASSWORD={password}\n"]
+        if namespace != Settings.namespace:
+            lines.append(f"VERDICTBUS_NAMESPACE={namespace}\n")
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_secret(self._path(login), "".join(lines))
+
+    def remove(self, login: str) -> None:
+        self._path(login).unlink()
+
+    def _path(self, login: str) -> Path:
+        return self._folder / f"{login}.env"
+
+
+def write_secret(path: Path, text: str) -> None:
+    """The file has mode 0600 from its first byte, and is never seen half written."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    with open(descriptor, "w", encoding="utf-8") as file:
+        file.write(text)
+    os.replace(draft, path)
