@@ -48,6 +48,6 @@ class Credentials:
 def write_secret(path: Path, text: str) -> None:
     """The file has mode 0600 from its first byte, and is never seen half written."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent)
-    with open(descriptor, "w", encoding="utf-8") as file:
+    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
         file.write(text)
-    os.replace(draft, path)
+    Path(draft).replace(path)
