@@ -11,6 +11,7 @@ from verdictbus_cli import _audit_commands, _authoring, _proxy_command, _service
 from verdictbus_cli._children import StartError
 from verdictbus_cli._demo.stages import demo
 from verdictbus_cli._options import UsageError
+from verdictbus_cli._render.commands import render
 from verdictbus_cli._terminal import complain, start_logging
 
 app = typer.Typer(
@@ -36,6 +37,7 @@ audit.command()(_audit_commands.verify)
 audit.command()(_audit_commands.report)
 audit.command()(_audit_commands.setup)
 app.add_typer(audit, name="audit")
+app.add_typer(render, name="render")
 
 
 def main() -> None:

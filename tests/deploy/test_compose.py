@@ -1,0 +1,66 @@
+"""`render compose`, as compose itself reads it."""
+
+import json
+
+import pytest
+import yaml
+
+from support.processes import run_cli
+from support.rendered import RUN_IDS, SECRET, compose_config, login
+from verdictbus_cli._render.containers import worker_name
+
+
+@pytest.fixture(scope="module")
+def services(compose):
+    result = compose_config(compose / "compose.yaml")
+    assert result.returncode == 0, result.stderr
+    return yaml.safe_load(result.stdout)["services"]
+
+
+def test_compose_refuses_a_misspelt_key(compose):
+    broken = compose / "broken.yml"
+    broken.write_text((compose / "compose.yaml").read_text().replace("read_only", "readonly"))
+    result = compose_config(broken)
+    assert result.returncode != 0
+    assert "readonly" in result.stderr
+
+
+def test_each_worker_with_a_run_has_a_service_and_a_login_of_its_own(services, compose):
+    assert len(services) == len(RUN_IDS) + 2
+    for each in RUN_IDS:
+        service = services[worker_name(each)]
+        assert f"--id={each}" in service["command"]
+        assert ("--resolver" in service["command"]) == (each == "boss")
+        assert service["deploy"]["replicas"] == (3 if each == "Echo_1" else 1)
+        assert login(compose, f"worker-{each}").items() <= service["environment"].items()
+        assert "volumes" not in service
+
+
+def test_a_config_passes_through_compose_unchanged(services):
+    config = services[worker_name("Echo_1")]["environment"]["VERDICTBUS_CONFIG"]
+    assert json.loads(config) == {"text": SECRET}
+
+
+def test_containers_are_confined_and_only_the_broker_is_published_on_loopback(compose):
+    services = yaml.safe_load((compose / "compose.yaml").read_text())["services"]
+    for service in services.values():
+        assert (service["user"], service["read_only"]) == ("10001:10001", True)
+    published = [port for service in services.values() for port in service.get("ports", [])]
+    assert published == ["127.0.0.1:4222:4222"]
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "options", "complaint"),
+    [
+        ("audit: {replicas: 3}", [], "audit.replicas: the rendered broker is one server"),
+        ("mode: enforce", ["--image", "a:$TAG"], "--image should look like"),
+        ("mode: enforce", [], "compose.yaml was not written by `render`"),
+    ],
+)
+def test_a_refusal_writes_nothing(tmp_path, pipeline, options, complaint):
+    (tmp_path / "pipeline.yaml").write_text(pipeline)
+    (tmp_path / "compose.yaml").write_text("mine")
+    result = run_cli("render", "compose", "pipeline.yaml", "--out", ".", *options, cwd=tmp_path)
+    assert result.returncode == 2
+    assert complaint in result.stderr
+    assert {file.read_text() for file in tmp_path.iterdir()} == {pipeline, "mine"}

@@ -1,0 +1,56 @@
+"""An awkward pipeline, and readers for what `verdictbus render` makes of it."""
+
+import subprocess
+
+import yaml
+
+from verdictbus_cli._app import app
+
+SECRET = "hunter2 $HOME ${X} $(NATS_URL) $$ \\$ #hash 'single' \"double\" \\n \n é"
+AWKWARD_IDS = ["a-b", "a_b", "A-B", "a--b", "_", "-", "gateway", "1e3", "x" * 64, "x" * 63 + "y"]
+POLICIES = """
+from verdictbus import Verdict
+
+class Echo:
+    def __init__(self, text=""):
+        self.text = text
+
+    def intercept(self, context):
+        return Verdict.deny(reason="echo", message=self.text)
+"""
+ECHO = {"run": "policies:Echo", "config": {"text": SECRET}, "replicas": 3}
+PIPELINE = {
+    "approval": {"resolver": "boss", "run": "policies:resolve"},
+    "interceptors": [
+        {"id": "Echo_1", "at": "output", **ECHO},
+        {"id": "elsewhere", "at": "input"},
+        *({"id": each, "at": "input", "run": "policies:Echo"} for each in AWKWARD_IDS),
+    ],
+}
+RUN_IDS = ["Echo_1", *AWKWARD_IDS, "boss"]
+
+
+def render(target, pipeline, out):
+    arguments = ["render", target, str(pipeline), "--out", str(out), "--agent", "support"]
+    app(arguments, standalone_mode=False)
+    return out
+
+
+def compose_config(file):
+    return subprocess.run(
+        ["docker-compose", "--file", file, "config"], capture_output=True, text=True, timeout=60
+    )
+
+
+def manifests(out):
+    """By kind and name."""
+    files = out.rglob("*.yaml")
+    found = [each for file in files for each in yaml.safe_load_all(file.read_text())]
+    named = {(each["kind"], each["metadata"]["name"]): each for each in found}
+    assert len(named) == len(found)
+    return named
+
+
+def login(out, name):
+    lines = (out / "credentials" / f"{name}.env").read_text().splitlines()
+    return dict(line.split("=", 1) for line in lines if not line.startswith("#"))
