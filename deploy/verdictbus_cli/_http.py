@@ -43,16 +43,20 @@ async def serving(app: "ASGIApp", host: str, port: int) -> AsyncIterator[str]:
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
     server = Server(config)
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         running = asyncio.create_task(server.serve([listener]))
         try:
-            yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+            yield url_of(host, listener)
         finally:
             server.should_exit = True
             await running
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def url_of(host: str, listener: socket.socket) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+
+def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=1024)

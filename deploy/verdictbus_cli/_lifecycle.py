@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import os
 import signal
 import sys
@@ -11,11 +12,14 @@ from typing import Any, NoReturn
 
 import uvloop
 
+_log = logging.getLogger("verdictbus")
+
 
 def run_until_signalled(service: Coroutine[Any, Any, None]) -> None:
     """SIGTERM and Ctrl-C cancel `service`, which drains as it leaves its context managers."""
 
     async def supervise() -> None:
+        asyncio.get_running_loop().set_exception_handler(_log_stray_error)
         task = asyncio.create_task(service)
 
         def stop() -> None:
@@ -30,6 +34,14 @@ def run_until_signalled(service: Coroutine[Any, Any, None]) -> None:
             task.result()
 
     uvloop.run(supervise())
+
+
+def _log_stray_error(_: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
+    """asyncio's own handler prints the exception's text, which may quote a payload."""
+    if error := details.get("exception"):
+        _log.error("a task or callback raised %s, and nothing caught it", type(error).__name__)
+    else:
+        _log.error("%s", details["message"])
 
 
 async def ready(description: str) -> NoReturn:

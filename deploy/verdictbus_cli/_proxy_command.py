@@ -8,7 +8,7 @@ import typer
 from verdictbus._agent.bus import open_bus
 from verdictbus._transport.settings import Settings
 from verdictbus_cli._http import LOOPBACK, Host, Port, serving
-from verdictbus_cli._lifecycle import ready, run_until_signalled
+from verdictbus_cli._operations import LogJson, Operations, OpsHost, OpsPort
 from verdictbus_cli._options import UsageError, connects
 
 
@@ -18,6 +18,9 @@ def proxy(
     agent_id: Annotated[str, typer.Option(help="The agent that every request counts as.")],
     port: Port = 8080,
     host: Host = LOOPBACK,
+    ops_port: OpsPort = None,
+    ops_host: OpsHost = LOOPBACK,
+    log_json: LogJson = False,
     *,
     settings: Settings,
 ) -> None:
@@ -36,9 +39,11 @@ def proxy(
             open_proxy(bus, upstream, agent_id) as app,
             serving(app, host, port) as url,
         ):
-            await ready(f"proxy at {url}/v1")
+            assert bus._connection, "`open_bus` always connects"
+            await operations.ready(f"proxy at {url}/v1", bus._connection)
 
-    run_until_signalled(serve())
+    with Operations("proxy", ops_port, ops_host, log_json) as operations:
+        operations.run(serve())
 
 
 def _is_http_url(text: str) -> bool:

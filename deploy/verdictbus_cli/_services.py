@@ -11,7 +11,9 @@ import typer
 from verdictbus._transport.connection import Connection
 from verdictbus._transport.settings import Settings
 from verdictbus._transport.subjects import is_plain_token
-from verdictbus_cli._lifecycle import leave_stuck_threads, ready, run_until_signalled
+from verdictbus_cli._http import LOOPBACK
+from verdictbus_cli._lifecycle import leave_stuck_threads
+from verdictbus_cli._operations import LogJson, Operations, OpsHost, OpsPort
 from verdictbus_cli._options import PipelinePath, UsageError, connects
 from verdictbus_gateway._pipeline import Pipeline
 from verdictbus_gateway._pipeline_file import HUMAN, PASSTHROUGH
@@ -24,21 +26,28 @@ CONFIG_VARIABLE = "VERDICTBUS_CONFIG"
 
 
 @connects
-def gateway(path: PipelinePath, *, settings: Settings) -> None:
+def gateway(
+    path: PipelinePath,
+    ops_port: OpsPort = None,
+    ops_host: OpsHost = LOOPBACK,
+    log_json: LogJson = False,
+    *,
+    settings: Settings,
+) -> None:
     """Run one gateway replica. It creates its streams if they are missing."""
-    pipeline = Pipeline.load(path)
 
-    async def serve() -> None:
+    async def serve(pipeline: Pipeline) -> None:
         async with Connection(settings, "verdictbus gateway") as connection:
-            service = Gateway(connection, pipeline)
+            service = Gateway(connection, pipeline, operations.meter)
             reloader = Reloader(service, path)
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.reload)
             await connection.open(patience=None)
             async with service:
                 description = f"gateway {connection.replica}, pipeline {pipeline.digest[:19]}"
-                await asyncio.gather(ready(description), reloader.watch())
+                await asyncio.gather(operations.ready(description, connection), reloader.watch())
 
-    run_until_signalled(serve())
+    with Operations("gateway", ops_port, ops_host, log_json) as operations:
+        operations.run(serve(Pipeline.load(path)))
 
 
 @connects
@@ -54,6 +63,9 @@ def worker(
     max_in_flight: Annotated[
         int, typer.Option(min=1, help="Calls past this many are refused.")
     ] = MAX_IN_FLIGHT,
+    ops_port: OpsPort = None,
+    ops_host: OpsHost = LOOPBACK,
+    log_json: LogJson = False,
     *,
     settings: Settings,
 ) -> None:
@@ -62,17 +74,19 @@ def worker(
         raise UsageError(
             f"--id is 1 to 64 letters, digits, - and _, and not {HUMAN} or {PASSTHROUGH}"
         )
-    runner = Runner.load(
-        reference, _parse_config(config), Path.cwd(), "resolver" if resolver else None
-    )
 
-    async def serve() -> None:
+    async def serve(runner: Runner) -> None:
         async with Connection(settings, f"verdictbus worker {id}") as connection:
             await connection.open(patience=None)
-            async with Worker(connection, id, runner, max_in_flight):
-                await ready(f"{runner.role} {id}, replica {connection.replica}")
+            async with Worker(connection, id, runner, max_in_flight, operations.meter):
+                description = f"{runner.role} {id}, replica {connection.replica}"
+                await operations.ready(description, connection)
 
-    run_until_signalled(serve())
+    with Operations(f"worker-{id}", ops_port, ops_host, log_json) as operations:
+        runner = Runner.load(
+            reference, _parse_config(config), Path.cwd(), "resolver" if resolver else None
+        )
+        operations.run(serve(runner))
     leave_stuck_threads()
 
 

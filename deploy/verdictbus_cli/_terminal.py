@@ -1,14 +1,19 @@
 """Writes to the terminal. Text from agents, workers and files can never act on it."""
 
+import json
 import logging
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from verdictbus._telemetry import current_ids
+
 _console = Console(highlight=False, soft_wrap=True)
+_handler = logging.StreamHandler()
 
 
 def printable(text: object) -> str:
@@ -31,6 +36,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def complain(error: object) -> None:
+    if isinstance(_handler.formatter, _JsonFormatter):
+        logging.getLogger("verdictbus").error("%s", error)
+        return
     for line in str(error).split("\n"):
         print(f"error: {printable(line)}", file=sys.stderr)
 
@@ -40,8 +48,23 @@ class _Formatter(logging.Formatter):
         return f"{record.levelname.lower()}: {printable(record.getMessage())}"
 
 
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        return json.dumps(line | (current_ids() or {}))
+
+
+def log_as_json() -> None:
+    _handler.setFormatter(_JsonFormatter())
+    logging.captureWarnings(True)
+
+
 def start_logging() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    logging.basicConfig(handlers=[handler])
+    _handler.setFormatter(_Formatter())
+    logging.basicConfig(handlers=[_handler])
     logging.getLogger("verdictbus").setLevel(logging.INFO)

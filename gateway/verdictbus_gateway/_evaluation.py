@@ -18,6 +18,7 @@ from verdictbus._transport.subjects import token_for
 from verdictbus._transport.wire import Reply
 from verdictbus_gateway import _answers
 from verdictbus_gateway._composition import Ask, Outcome, Rules, compose, refuse
+from verdictbus_gateway._observer import Observer
 from verdictbus_gateway._pipeline import PASSTHROUGH_BINDING, Pipeline, Plan
 from verdictbus_gateway._pipeline_file import Binding
 
@@ -43,7 +44,12 @@ class _EnvelopeMembers(msgspec.Struct):
 
 class Evaluation:
     def __init__(
-        self, pipeline: Pipeline, workers: Workers, point: InterceptionPoint, agent: str
+        self,
+        pipeline: Pipeline,
+        workers: Workers,
+        point: InterceptionPoint,
+        agent: str,
+        observer: Observer | None = None,
     ) -> None:
         """`point` and the token `agent` are what the request's subject says."""
         self.pipeline = pipeline
@@ -54,6 +60,7 @@ class Evaluation:
         self.deadline = self.started_at + pipeline.deadline
         self.timings_ms: dict[str, float] = {}
         self._workers = workers
+        self._observer = observer
         self._input: Context | None = None
         self._shown: list[Context] = []
 
@@ -155,6 +162,12 @@ class Evaluation:
     async def _ask(self, binding: Binding, context: Context) -> InterceptorResponse:
         if binding is PASSTHROUGH_BINDING:
             return _answers.ALLOWED
+        call = self._call(binding, context)
+        if self._observer:
+            call = self._observer.call(binding.id, context.point, call)
+        return await call
+
+    async def _call(self, binding: Binding, context: Context) -> InterceptorResponse:
         started_at = time.monotonic()
         timeout = self.deadline - started_at
         if binding.timeout_ms:
@@ -174,7 +187,7 @@ class ShadowTrial(Evaluation):
     """A shadow binding's own emission: alone, in evaluate_only, and after the real one."""
 
     def __init__(self, real: Evaluation, binding: Binding, context: Context) -> None:
-        super().__init__(real.pipeline, real._workers, context.point, real.agent)
+        super().__init__(real.pipeline, real._workers, context.point, real.agent, real._observer)
         self.envelope = real.envelope
         self._context = context
         rules = real.plan.rules

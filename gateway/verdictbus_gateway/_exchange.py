@@ -7,7 +7,7 @@ import time
 
 import msgspec
 
-from verdictbus import ApprovalRequest, Verdict
+from verdictbus import ApprovalRequest, InterceptionRecord, Verdict
 from verdictbus._contract.context import invalid
 from verdictbus._contract.verdict import HostError
 from verdictbus._transport import wire
@@ -30,6 +30,8 @@ class Exchange:
         self.id = secrets.token_hex(16)
         self.evaluation = evaluation
         self.caller = Caller(connection, reply_to, self._pending)
+        self.unrecorded: InterceptionRecord | None = None
+        """The denial that the agent got instead, if the audit write failed."""
         self._connection = connection
         self._recorder = recorder
         self._awaits_approval = False
@@ -43,11 +45,12 @@ class Exchange:
             outcome = self.evaluation.block(HostError.INTERCEPTOR_FAILED.verdict(message))
         if outcome.record.proceeds and not await self.caller.is_waiting():
             outcome = outcome.overruled(HostError.INTERCEPTOR_FAILED.verdict(_AGENT_LEFT))
-        await self.caller.answer(await self._record(outcome))
+        outcome, reply = await self._record(outcome)
+        await self.caller.answer(reply)
         return outcome
 
-    async def _record(self, outcome: Outcome) -> bytes:
-        """Returns the reply, which proceeds only if the stream has acknowledged its record."""
+    async def _record(self, outcome: Outcome) -> tuple[Outcome, bytes]:
+        """The reply proceeds only if the stream has acknowledged its record."""
         evaluation = self.evaluation
         reply = msgspec.json.encode(evaluation.reply(outcome))
         if not self._connection.fits(reply):
@@ -61,8 +64,9 @@ class Exchange:
             verdict = HostError.INTERCEPTOR_FAILED.verdict(f"the audit write failed: {error}")
             unrecorded = evaluation.reply(outcome.overruled(verdict))
             unrecorded.recorded = False
-            return msgspec.json.encode(unrecorded)
-        return reply
+            self.unrecorded = unrecorded.record
+            return outcome, msgspec.json.encode(unrecorded)
+        return outcome, reply
 
     async def _approve(self, request: ApprovalRequest) -> Verdict:
         self._awaits_approval = True

@@ -10,6 +10,7 @@ import msgspec
 from verdictbus import ApprovalRequest
 from verdictbus._capacity import Capacity
 from verdictbus._contract.context import Context
+from verdictbus._telemetry import trace_header
 from verdictbus._transport import wire
 from verdictbus._transport.connection import Connection
 from verdictbus._transport.errors import NoResponder, Overloaded
@@ -54,7 +55,7 @@ class RemoteWorkers:
     async def _call(
         self, subject: str, body: bytes, headers: dict[str, str], timeout: float
     ) -> bytes:
-        headers = headers | wire.deadline_header(timeout)
+        headers = headers | wire.deadline_header(timeout) | trace_header()
         return (await self._connection.request(subject, body, timeout, headers)).body
 
     async def _call_another(

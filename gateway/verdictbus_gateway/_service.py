@@ -4,18 +4,22 @@ import logging
 from typing import Self
 
 import msgspec
+from opentelemetry.metrics import Meter
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_fixed
 
 from verdictbus import Verdict
 from verdictbus._capacity import Capacity, Tasks
 from verdictbus._contract.points import point_named
 from verdictbus._contract.verdict import HostError
+from verdictbus._telemetry import is_tracing
 from verdictbus._transport import wire
 from verdictbus._transport.connection import Connection, Listener, Message
 from verdictbus._transport.errors import BrokerError, Refused
 from verdictbus._transport.subjects import GATEWAY_QUEUE, is_token
 from verdictbus_gateway._evaluation import Evaluation, ShadowTrial
 from verdictbus_gateway._exchange import Exchange
+from verdictbus_gateway._metrics import Metrics
+from verdictbus_gateway._observer import Answered, Observer
 from verdictbus_gateway._pipeline import Pipeline
 from verdictbus_gateway._recorder import Recorder
 from verdictbus_gateway._remote_workers import RemoteWorkers
@@ -31,7 +35,9 @@ _OVERLOADED_REPORT = wire.Acknowledgement(False, "the gateway is overloaded", re
 class Gateway:
     """Serves while it is entered, and answers all that it has taken before it leaves."""
 
-    def __init__(self, connection: Connection, pipeline: Pipeline) -> None:
+    def __init__(
+        self, connection: Connection, pipeline: Pipeline, meter: Meter | None = None
+    ) -> None:
         self.pipeline = pipeline
         self.file_refused = False
         """Whether the file has changed into something that could not be loaded."""
@@ -41,6 +47,12 @@ class Gateway:
         self._report_capacity = Capacity(256, 8 * 2**20)
         self._workers = RemoteWorkers(connection, limits)
         self._recorder = Recorder(connection, pipeline.file.audit.messages)
+        self._metrics = (
+            Metrics(meter, self._capacity, self._workers.shares, lambda: self.file_refused)
+            if meter
+            else None
+        )
+        self._observer = Observer(self._metrics) if meter or is_tracing() else None
         self._exchanges: dict[str, Exchange] = {}
         self._tasks = Tasks()
         self._intake: list[Listener] = []
@@ -87,7 +99,7 @@ class Gateway:
         if point is None or not is_token(agent):
             self._fail(message, "the subject must end with one of the eight points and an agent")
             return
-        evaluation = Evaluation(self.pipeline, self._workers, point, agent)
+        evaluation = Evaluation(self.pipeline, self._workers, point, agent, self._observer)
         seconds_left = wire.seconds_left(message.headers)
         if seconds_left is not None and seconds_left <= 0:
             problem = "the request had expired on arrival; do the clocks agree?"
@@ -100,6 +112,13 @@ class Gateway:
             self._turn_away(message, evaluation, HostError.INTERCEPTOR_FAILED.verdict(problem))
 
     async def _serve(self, message: Message, evaluation: Evaluation, size: int) -> None:
+        answering = self._answer(message, evaluation, size)
+        if self._observer:
+            await self._observer.emission(evaluation.envelope.point, message.headers, answering)
+        else:
+            await answering
+
+    async def _answer(self, message: Message, evaluation: Evaluation, size: int) -> Answered:
         exchange = Exchange(self._connection, self._recorder, evaluation, message.reply_to)
         self._exchanges[exchange.id] = exchange
         try:
@@ -109,6 +128,7 @@ class Gateway:
             self._capacity.give_back(size)
         for trial in evaluation.shadow_trials(outcome):
             self._tasks.spawn(self._try_shadow(trial))
+        return Answered(exchange.unrecorded or outcome.record, exchange.unrecorded is None)
 
     async def _try_shadow(self, trial: ShadowTrial) -> None:
         outcome = await trial.try_out()
@@ -122,6 +142,8 @@ class Gateway:
         entry = self._recorder.entry("emission", evaluation, outcome.record)
         reply.recorded = self._recorder.write_later(entry)
         self._connection.reply(message.reply_to, msgspec.json.encode(reply))
+        if self._metrics:
+            self._metrics.turned_away(outcome.record)
 
     def _resume(self, message: Message) -> None:
         try:

@@ -7,7 +7,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Literal, NamedTuple
 
 from msgspec import UNSET
+from opentelemetry.trace import SpanKind
 
+from verdictbus import _telemetry
 from verdictbus._agent.link import Link, Unreachable
 from verdictbus._agent.outcome import EmitOutcome, InterceptionBlocked
 from verdictbus._capacity import Tasks
@@ -66,6 +68,30 @@ class Emitter:
     async def emit(self, context: AgentContext) -> Answer:
         """Writes the effective target back into `context`."""
         envelope = Envelope.of(context)
+        emit = self._emit_in_span if _telemetry.is_tracing() else self._emit
+        return await emit(context, envelope)
+
+    async def refuse(self, context: AgentContext, verdict: Verdict) -> InterceptionBlocked:
+        """Records a denial of something that never became a whole context (§10.3)."""
+        answer = self._deny(Envelope.of(context), verdict)
+        await self._finish(self._feed_sink(answer))
+        return InterceptionBlocked(answer.record, verdict)
+
+    async def close(self) -> None:
+        await self._late_sinks.wait(2)
+
+    async def _emit_in_span(self, context: AgentContext, envelope: Envelope) -> Answer:
+        point, parent = envelope.point.value, None
+        if envelope.trace and not _telemetry.current_ids():
+            parent = _telemetry.parent_named(envelope.trace)
+        with _telemetry.span(f"emit {point}", SpanKind.CLIENT, parent, point=point) as span:
+            if isinstance(context, dict) and "trace" not in context:
+                envelope = envelope._replace(trace=_telemetry.current_ids())
+            answer = await self._emit(context, envelope)
+            _telemetry.note_record(span, answer.record)
+            return answer
+
+    async def _emit(self, context: AgentContext, envelope: Envelope) -> Answer:
         try:
             reply = await self._link.exchange(envelope, _encode(context, envelope))
             answer = self._accept(reply, context, envelope)
@@ -84,15 +110,6 @@ class Emitter:
         if feeding := self._feed_sink(answer):
             await self._finish(feeding)
         return answer
-
-    async def refuse(self, context: AgentContext, verdict: Verdict) -> InterceptionBlocked:
-        """Records a denial of something that never became a whole context (§10.3)."""
-        answer = self._deny(Envelope.of(context), verdict)
-        await self._finish(self._feed_sink(answer))
-        return InterceptionBlocked(answer.record, verdict)
-
-    async def close(self) -> None:
-        await self._late_sinks.wait(2)
 
     def _accept(self, reply: Reply, context: AgentContext, envelope: Envelope) -> Answer:
         record, verdict = reply.record, reply.verdict
@@ -155,6 +172,9 @@ def _encode(context: AgentContext, envelope: Envelope) -> bytes:
         raise invalid("needs agent.id to be non-empty text")
     try:
         sent = _without_repeated_target(context, envelope.point)
+        if envelope.trace and "trace" not in sent:
+            # In a copy, so that a context which is emitted again gets the ids of its new span.
+            sent = {**sent, "trace": envelope.trace}
         body = strict_json.encode(sent, MAX_CONTEXT_BYTES)
     except strict_json.NotJson as problem:
         raise invalid(problem) from None

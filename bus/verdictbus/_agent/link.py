@@ -11,6 +11,7 @@ from verdictbus._contract.context import invalid
 from verdictbus._contract.record import Envelope, InterceptionRecord
 from verdictbus._contract.verdict import Denial, HostError
 from verdictbus._outbox import Outbox
+from verdictbus._telemetry import trace_header
 from verdictbus._transport import wire
 from verdictbus._transport.connection import Connection
 from verdictbus._transport.errors import BrokerError, NoResponder, Refused, TimedOut, TooLarge
@@ -78,7 +79,7 @@ class GatewayLink:
             raise Denial(*_explain(error)) from None
 
     async def _ask(self, subject: str, body: bytes) -> wire.Reply:
-        headers = wire.deadline_header(_REQUEST_SECONDS)
+        headers = wire.deadline_header(_REQUEST_SECONDS) | trace_header()
         message = await self._connection.request(subject, body, _REQUEST_SECONDS, headers)
         try:
             return _decode_reply(message.body)
