@@ -34,7 +34,7 @@ def run(folder, seed, emissions, faults, gateway_program=VERDICTBUS, hang_second
     """Goes on until there have been `emissions` and every fault. Logs are left in `folder`."""
     began = time.monotonic()
     traffic = Traffic(seed, hang_seconds)
-    with Stack(folder, gateway_program) as stack, asyncio.Runner() as loop:
+    with asyncio.Runner() as loop, Stack(folder, gateway_program) as stack:
         episodes = loop.run(_drive(stack, traffic, emissions, faults))
         stream = loop.run(_read_stream(stack))
     logs = [stack.verdict_log(id).read_text() for id in INTERCEPTORS]
