@@ -1,7 +1,7 @@
 # Each target sets up what it needs: the environment in .venv, and any missing program.
 
 PYTHON ?= python3
-TEST_PROGRAMS := nats-server node npm ps
+TEST_PROGRAMS := nats-server node npm ps docker-compose
 
 # The package that holds a program, where its name is not the program's.
 apt.node := nodejs
@@ -14,6 +14,8 @@ INSTALLED := .venv/installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Debian puts nats-server outside an ordinary user's PATH.
 export PATH := $(PATH):/usr/sbin
+# The tests start hundreds of processes, and each would compile the project anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 .NOTPARALLEL:

@@ -124,8 +124,12 @@ class Stack:
     def _service(
         self, name: str, arguments: list[str], variables: dict[str, str] | None = None
     ) -> Child:
-        # Credentials in our environment are meant for another broker than this open one.
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith("NATS_")}
+        # Credentials in our environment are for another broker, and a port cannot be shared.
+        inherited = {
+            key: value
+            for key, value in os.environ.items()
+            if not key.startswith(("NATS_", "VERDICTBUS_OPS_PORT"))
+        }
         ours = Settings(self.url, Settings.resolve(url=self.url).namespace).environment()
         return Child(
             name,

@@ -74,7 +74,7 @@ def _prepare(
     """Makes every check, and then writes the broker's files."""
     pipeline = Pipeline.load(path)
     if pipeline.file.audit.replicas > 1:
-        problem = "the rendered broker is one server; for a cluster, use `render nats`"
+        problem = "the rendered broker is one server; a cluster needs your own configuration"
         raise FileError(pipeline.document.describe(("audit", "replicas"), problem))
     refuse_foreign(*(out / file for file in files))
     write_broker_files(
