@@ -17,7 +17,7 @@ export PATH := $(PATH):/usr/sbin
 # The tests start hundreds of processes, and each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test chaos lint
 .NOTPARALLEL:
 
 demo: $(INSTALLED) need-nats-server
@@ -25,6 +25,9 @@ demo: $(INSTALLED) need-nats-server
 
 test: $(INSTALLED) $(TEST_PROGRAMS:%=need-%)
 	$(BIN)/pytest $(ARGS)
+
+chaos: $(INSTALLED) need-nats-server
+	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -10,6 +10,8 @@ import httpx
 
 from support.broker import Broker
 from support.processes import VERDICTBUS, Process
+from verdictbus._transport.connection import Connection
+from verdictbus._transport.settings import Settings
 from verdictbus_cli._broker import free_port
 
 HEDGED, PLAIN = "hedged", "plain"
@@ -118,6 +120,14 @@ class Stack:
                     if view.get("leader") == node.name and followers <= current:
                         return node
                 await asyncio.sleep(0.1)
+
+    async def change_leader(self):
+        old = await self.leader()
+        async with Connection(Settings(self.url), "chaos") as connection:
+            await connection.open(_SETTLE_SECONDS)
+            while await self.leader() is old:
+                await connection.request(f"$JS.API.STREAM.LEADER.STEPDOWN.{_STREAM}", b"", 10)
+                await asyncio.sleep(0.5)
 
     def _pair(self, name, command):
         return [Member(f"{name}-{n}", command, self._folder, NATS_URL=self.url) for n in range(2)]
