@@ -1,16 +1,26 @@
 """RFC 8785 canonical JSON. The `rfc8785` library is the definition; msgspec is the fast path."""
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 import rfc8785
 
-from verdictbus._contract.strict_json import NotJson, Survey, survey
+from verdictbus._contract.strict_json import NotJson, Survey, is_odd, survey
 
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
-_decode_with_canonical_floats = msgspec.json.Decoder(
-    float_hook=lambda text: msgspec.Raw(rfc8785.dumps(float(text)))
-).decode
+encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+@lru_cache(maxsize=256)
+def _respelled(text: str) -> msgspec.Raw:
+    return msgspec.Raw(rfc8785.dumps(float(text)))
+
+
+def _canonical_float(text: str) -> float | msgspec.Raw:
+    return _respelled(text) if is_odd(number := float(text)) else number
+
+
+_decode_with_canonical_floats = msgspec.json.Decoder(float_hook=_canonical_float).decode
 
 
 def canonical(value: Any, found: Survey | None = None) -> bytes:
@@ -21,7 +31,7 @@ def canonical(value: Any, found: Survey | None = None) -> bytes:
             return rfc8785.dumps(value)
         except rfc8785.IntegerDomainError:
             raise NotJson("holds an integer beyond 2^53; send such ids as strings") from None
-    data = _encode_sorted(value)
+    data = encode_sorted(value)
     return msgspec.json.encode(_decode_with_canonical_floats(data)) if found.odd_floats else data
 
 

@@ -4,11 +4,16 @@ import hashlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from verdictbus._contract.canonical import canonical
+from msgspec import Raw
+
+from verdictbus._contract.canonical import canonical, encode_sorted
 from verdictbus._contract.context import AgentContext, invalid
 from verdictbus._contract.points import LAYOUTS, Shape
 from verdictbus._contract.strict_json import NotJson, Survey
 from verdictbus._contract.verdict import Denial, HostError
+
+
+_PREIMAGES = {point: layout.required | {"target": object} for point, layout in LAYOUTS.items()}
 
 
 class IdentityProvider(NamedTuple):
@@ -18,20 +23,22 @@ class IdentityProvider(NamedTuple):
 
 
 def _jcs_sha256(context: AgentContext, found: Survey) -> str:
-    required = LAYOUTS[context["interception_point"]].required
-    preimage = {name: _project(context[name], shape) for name, shape in required.items()}
-    preimage["target"] = context["target"]
+    def project(value: Any, shape: Shape) -> object:
+        if type(value) is str:
+            return value
+        # A context redacted for an approver may have text in place of an object.
+        if isinstance(shape, dict) and isinstance(value, dict):
+            return {name: project(value[name], inner) for name, inner in shape.items()}
+        # The target is most of a context and stands in it twice, so it is encoded once.
+        return target if value is context["target"] else Raw(canonical(value, found))
+
     try:
-        return "sha256:" + hashlib.sha256(canonical(preimage, found)).hexdigest()
+        target = Raw(canonical(context["target"], found))
+        preimage = project(context, _PREIMAGES[context["interception_point"]])
     except NotJson as problem:
         raise invalid(problem) from None
-
-
-def _project(value: Any, shape: Shape) -> Any:
-    # A context redacted for an approver may have text in place of an object.
-    if isinstance(shape, dict) and isinstance(value, dict):
-        return {name: value[name] for name in shape}
-    return value
+    # What is left is text under ASCII keys, and there msgspec's sorted form is the canonical one.
+    return "sha256:" + hashlib.sha256(encode_sorted(preimage)).hexdigest()
 
 
 JCS_SHA256 = IdentityProvider("jcs-sha256", _jcs_sha256)

@@ -31,7 +31,11 @@ class Survey:
     foreign_values: bool = False
     unsafe_integers: bool = False
     odd_floats: bool = False
-    """Floats that msgspec and RFC 8785 may spell differently, such as 1.0 and 1e21."""
+
+
+def is_odd(number: float) -> bool:
+    """Whether msgspec and RFC 8785 may spell it differently, as they do 1.0 and 1e21."""
+    return number.is_integer() or not 1e-4 <= abs(number) < 1e16
 
 
 def survey(value: object) -> Survey:
@@ -54,7 +58,7 @@ def survey(value: object) -> Survey:
                 if abs(item) > MAX_SAFE_INTEGER:
                     found.unsafe_integers = True
             elif kind is float:
-                if item.is_integer() or not 1e-4 <= abs(item) < 1e16:
+                if is_odd(item):
                     found.odd_floats = True
                     found.foreign_values |= not math.isfinite(item)
             elif kind is not bool and item is not None:

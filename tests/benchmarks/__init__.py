@@ -1,0 +1,1 @@
+"""`make bench`: verdictbus beside the in-process SDK, webhooks, and the bare broker."""

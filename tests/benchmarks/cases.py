@@ -1,0 +1,146 @@
+"""What is measured, and against which target."""
+
+import asyncio
+import statistics
+from pathlib import Path
+
+import agent_hooks
+import aiohttp
+import psutil
+
+from benchmarks.chart import draw
+from benchmarks.measuring import Latency, latencies, show, target, throughput, timed
+from benchmarks.workload import KB, MB, history
+from support.processes import ROOT
+
+SMALL = history(KB)
+
+
+async def latency(field):
+    contenders = {
+        "sdk": field.sdk(),
+        "webhooks": await field.webhooks(),
+        "floor": await field.floor(),
+        "floor on uvloop": await field.floor("uvloop"),
+        "verdictbus": await field.verdictbus(),
+    }
+    results = {}
+    for size, work, samples in (("1 KB", KB, 1000), ("100 KB", 100 * KB, 100), ("1 MB", MB, 20)):
+        results[size] = measured = await latencies(contenders, history(work), samples)
+        show(f"{size}, one caller", measured)
+        ours = measured["verdictbus"].p50
+        if work == KB:
+            target("verdictbus / floor", ours / measured["floor"].p50, at_most=1.4)
+            target("verdictbus / webhooks", ours / measured["webhooks"].p50, at_most=1)
+        else:
+            target("verdictbus / sdk", ours / measured["sdk"].p50, at_most=0.35)
+    growth = results["1 MB"]["verdictbus"].p50 / results["100 KB"]["verdictbus"].p50
+    target("1 MB / 100 KB", growth, at_most=12)
+    chart = Path(ROOT, "dist", "performance.svg")
+    chart.parent.mkdir(exist_ok=True)
+    chart.write_text(draw(results))
+
+
+async def load(field):
+    contenders = {
+        "sdk": field.sdk(),
+        "webhooks": await field.webhooks(),
+        "floor": await field.floor(),
+        "verdictbus": await field.verdictbus(),
+    }
+    rates = {name: [] for name in contenders}
+    for _ in range(5):
+        for name, emit in contenders.items():
+            rates[name].append(await throughput(emit, SMALL, 64, 1000))
+    print("\n1 KB, 64 callers")
+    medians = {name: statistics.median(each) for name, each in rates.items()}
+    for name, rate in medians.items():
+        print(f"  {name:<28} {rate:8.0f} emissions a second")
+    target("verdictbus / webhooks", medians["verdictbus"] / medians["webhooks"], at_least=3.5)
+
+
+async def parallel(field):
+    profile = {"profile": "parallel/strictest"}
+    contenders = {
+        "sdk": field.sdk("Slow", agent_hooks.CompositionConfig.from_wire(profile)),
+        "verdictbus": await field.verdictbus("Slow", composition=profile),
+    }
+    measured = await latencies(contenders, SMALL, 20)
+    show("three 50 ms interceptors, parallel/strictest", measured)
+    target("verdictbus / sdk", measured["verdictbus"].p50 / measured["sdk"].p50, at_most=0.4)
+
+
+async def scaling(field):
+    stack = await field.verdictbus("OneAtATime", ids=["a"])
+    one = await throughput(stack, SMALL, 64, 200)
+    await asyncio.gather(*(stack.add_worker("a") for _ in range(3)))
+    four = await throughput(stack, SMALL, 64, 1200)
+    print(f"\na 20 ms interceptor, one call at a time: {one:.0f}, then {four:.0f} a second")
+    target("four replicas / one", four / one, at_least=3)
+
+
+async def mixed(field):
+    stack, large = await field.verdictbus(), history(2 * MB)
+    quiet = Latency.of([await timed(stack, SMALL) for _ in range(500)])
+    other_agent = type(stack)(stack.rig, "Allow", {})
+    other_agent.bus = await stack.rig.bus()
+    flood, times = asyncio.create_task(throughput(other_agent, large, 1, 25)), []
+    while not flood.done():
+        times.append(await timed(stack, SMALL))
+        await asyncio.sleep(0.005)
+    await flood
+    show("1 KB", {"alone": quiet, "while 4 MB contexts flow": Latency.of(times)})
+
+
+async def extras(field):
+    contenders = {
+        "plain": await field.verdictbus(),
+        "sync interceptors": await field.verdictbus("AllowInThread"),
+        "metrics": await field.verdictbus(variables={"VERDICTBUS_OPS_PORT": "0"}),
+        "metrics and traces by OTLP": await field.verdictbus(
+            variables={"OTEL_EXPORTER_OTLP_ENDPOINT": await field.http_server()}
+        ),
+    }
+    show("1 KB, one caller", await latencies(contenders, SMALL, 1000))
+
+
+async def proxy(field):
+    stack, upstream = await field.verdictbus(), await field.http_server()
+    process = await stack.rig.spawn(
+        "proxy", f"--upstream={upstream}/v1", "--agent-id=a", "--port=0"
+    )
+    client = await field.exits.enter_async_context(aiohttp.ClientSession(raise_for_status=True))
+
+    def asking(base):
+        async def ask(body):
+            async with client.post(f"{base}/chat/completions", json=body) as response:
+                await response.read()
+
+        return ask
+
+    contenders = {
+        "direct": asking(f"{upstream}/v1"),
+        "through the proxy": asking(process.wait_for("ready").split()[-1]),
+    }
+    body = {"model": "m", "messages": [{"role": "user", "content": "word " * 200}]}
+    show("a chat completion, six emissions", await latencies(contenders, body, 300))
+
+
+async def memory(field):
+    stack = await field.verdictbus()
+    watched = {"gateway": stack.gateway, "worker": stack.workers[0]}
+    sizes = {name: [] for name in watched}
+    for _ in range(10):
+        await throughput(stack, SMALL, 64, 20_000)
+        for name, process in watched.items():
+            sizes[name].append(psutil.Process(process.pid).memory_info().rss / MB)
+    print("\nresident MB after each 20,000 of 200,000 emissions")
+    for name, each in sizes.items():
+        print(f"  {name:<8}", *(f"{size:.1f}" for size in each))
+        target(f"{name}, MB", max(each), at_most=120)
+        target(f"{name}, last / first", each[-1] / each[0], at_most=1.05)
+
+
+CASES = {
+    case.__name__: case for case in (latency, load, parallel, scaling, mixed, extras, proxy, memory)
+}
