@@ -11,13 +11,14 @@ brew.npm := node
 
 BIN := .venv/bin
 INSTALLED := .venv/installed
+BENCH := .venv/bench
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Debian puts nats-server outside an ordinary user's PATH.
 export PATH := $(PATH):/usr/sbin
 # The tests start hundreds of processes, and each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test chaos lint
+.PHONY: demo test chaos bench lint
 .NOTPARALLEL:
 
 demo: $(INSTALLED) need-nats-server
@@ -29,6 +30,10 @@ test: $(INSTALLED) $(TEST_PROGRAMS:%=need-%)
 chaos: $(INSTALLED) need-nats-server
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
 
+# An environment of its own, because aiohttp slows the start of every process that has it.
+bench: $(BENCH)/installed need-nats-server
+	PYTHONPATH=tests $(BENCH)/bin/python -m benchmarks $(ARGS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -38,6 +43,11 @@ lint: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@
+
+$(BENCH)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bench]'
 	@touch $@
 
 need-%:

@@ -50,8 +50,10 @@ async def ready(description: str) -> NoReturn:
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
     print(f"ready: {description}", flush=True)
-    await asyncio.Future()
-    raise AssertionError
+    while True:
+        # That threshold counts objects and not bytes, and a traceback can hold a whole context.
+        await asyncio.sleep(1)
+        gc.collect()
 
 
 def leave_stuck_threads(code: int = 0) -> None:

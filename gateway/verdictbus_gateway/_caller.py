@@ -18,12 +18,12 @@ _FRESH_SECONDS = 0.1
 class Caller:
     def __init__(self, connection: Connection, reply_to: str, pending: Callable[[], bytes]) -> None:
         self._connection = connection
-        self._pending = pending
+        self._pending: Callable[[], bytes] | None = pending
         self._loop = asyncio.get_running_loop()
         self._reply_to: str | None = reply_to
         self._asked_at = time.monotonic()
         self._timer = self._loop.call_later(_HOLD_SECONDS, self._defer)
-        self._changed = asyncio.Event()
+        self._changed: asyncio.Event | None = None
         self.has_left = False
 
     def resume(self, reply_to: str) -> None:
@@ -31,7 +31,7 @@ class Caller:
         self._timer.cancel()
         self._reply_to, self._asked_at = reply_to, time.monotonic()
         self._timer = self._loop.call_later(_HOLD_SECONDS, self._defer)
-        self._changed.set()
+        self._wake()
 
     async def is_waiting(self) -> bool:
         """Between two requests, this waits for the next one or for the agent to be given up."""
@@ -52,20 +52,27 @@ class Caller:
     async def answer(self, body: bytes) -> None:
         await self.is_waiting()
         self._timer.cancel()
+        # It refers back to us, and the cycle would keep the context until the next collection.
+        self._pending = None
         if self._reply_to is not None:
             self._connection.reply(self._reply_to, body)
 
     def give_up(self) -> None:
         self.has_left = True
-        self._changed.set()
+        self._wake()
 
     def _defer(self) -> None:
-        if self._reply_to is not None:
+        if self._pending and self._reply_to is not None:
             self._connection.reply(self._reply_to, self._pending())
             self._reply_to = None
             self._timer.cancel()
             self._timer = self._loop.call_later(_ABSENCE_SECONDS, self.give_up)
 
     async def _next_change(self) -> None:
-        self._changed.clear()
+        self._changed = self._changed or asyncio.Event()
         await self._changed.wait()
+
+    def _wake(self) -> None:
+        if self._changed:
+            self._changed.set()
+        self._changed = None

@@ -264,6 +264,8 @@ class _Emission:
         ]
 
     def _with_unions(self, verdict: Verdict) -> Verdict:
+        if verdict is ALLOW and self._given.count(ALLOW) == len(self._given):
+            return verdict
         warnings = _union(each.warnings for each in self._given) or verdict.warnings
         labels = _union(each.result_labels for each in self._given if each.decision.permits)
         return replace(

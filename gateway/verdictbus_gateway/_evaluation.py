@@ -31,6 +31,8 @@ class Workers(Protocol):
     async def resolve(self, resolver: str, request: ApprovalRequest, timeout: float) -> bytes: ...
 
 
+_UNKNOWN = {point: Envelope.of(None, point) for point in InterceptionPoint}
+
 Approver = Callable[[ApprovalRequest], Awaitable[Verdict]]
 
 
@@ -54,7 +56,7 @@ class Evaluation:
         """`point` and the token `agent` are what the request's subject says."""
         self.pipeline = pipeline
         self.agent = agent
-        self.envelope = Envelope.of(None, point)
+        self.envelope = _UNKNOWN[point]
         self.plan = pipeline.plan(point)
         self.started_at = time.monotonic()
         self.deadline = self.started_at + pipeline.deadline

@@ -2,8 +2,7 @@
 
 import itertools
 import time
-from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from tenacity import AsyncRetrying, retry_if_exception, stop_before_delay, wait_
 
 from verdictbus import AuditEvent, InterceptionRecord
 from verdictbus._audit import EVENT_VERSION, audit_stream
+from verdictbus._clock import timestamp
 from verdictbus._outbox import Outbox
 from verdictbus._transport.connection import Connection
 from verdictbus._transport.errors import BrokerError, Refused, TooLarge
@@ -36,28 +36,33 @@ class Recorder:
         self._outbox: Outbox[Entry] = Outbox(self._append)
 
     def entry(self, kind: str, evaluation: Evaluation, record: InterceptionRecord) -> Entry:
-        event = AuditEvent(
-            version=EVENT_VERSION,
-            kind=kind,
+        return self.entry_for(
+            kind,
+            record,
+            evaluation.agent,
+            f"{self._connection.replica}-{next(self._serial)}",
             agent_id=evaluation.agent_id,
-            record=record,
             run=evaluation.envelope.run,
             pipeline=evaluation.pipeline.digest,
             duration_ms=round((time.monotonic() - evaluation.started_at) * 1000, 3),
             timings_ms=evaluation.timings_ms,
         )
-        return self.entry_for(
-            event, evaluation.agent, f"{self._connection.replica}-{next(self._serial)}"
-        )
 
-    def entry_for(self, event: AuditEvent, agent: str, id: str) -> Entry:
-        record = event.record if self.keeps_messages else _without_messages(event.record)
-        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        stamped = replace(event, record=record, recorded_at=now, gateway=self._connection.replica)
+    def entry_for(
+        self, kind: str, record: InterceptionRecord, agent: str, id: str, **beside: Any
+    ) -> Entry:
+        event = AuditEvent(
+            version=EVENT_VERSION,
+            kind=kind,
+            record=record if self.keeps_messages else _without_messages(record),
+            recorded_at=timestamp(),
+            gateway=self._connection.replica,
+            **beside,
+        )
         subject = self._connection.subjects.audit(
             agent, record.interception_point, record.mode, record.verdict.decision
         )
-        return Entry(subject, msgspec.json.encode(stamped), id)
+        return Entry(subject, msgspec.json.encode(event), id)
 
     async def write(self, entry: Entry, patience: float) -> None:
         """Returns once the stream has the entry, or raises `BrokerError`."""

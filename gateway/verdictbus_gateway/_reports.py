@@ -4,8 +4,7 @@ import hashlib
 
 import msgspec
 
-from verdictbus import AuditEvent, Decision, InterceptionRecord
-from verdictbus._audit import EVENT_VERSION
+from verdictbus import Decision, InterceptionRecord
 from verdictbus._contract import strict_json
 from verdictbus._contract.record import Envelope
 from verdictbus._contract.verdict import HostError
@@ -23,19 +22,21 @@ async def accept_report(recorder: Recorder, message: Message) -> wire.Acknowledg
     agent = message.subject.rpartition(".")[2]
     header = message.headers.get(wire.REPORT_HEADER, "{}").encode()
     try:
-        event = _read(agent, message.body, header)
+        record, agent_id, run = _read(agent, message.body, header)
     except (ValueError, RecursionError):
         return wire.Acknowledgement(False, "only a record of a host_error deny can be reported")
     # Made from the content, so that a retry is dropped and no agent can suppress another record.
     entry_id = hashlib.sha256(b"\0".join((agent.encode(), header, message.body))).hexdigest()
+    entry = recorder.entry_for("agent_denial", record, agent, entry_id, agent_id=agent_id, run=run)
     try:
-        await recorder.write(recorder.entry_for(event, agent, entry_id), patience=0)
+        await recorder.write(entry, patience=0)
     except BrokerError as error:
         return wire.Acknowledgement(False, str(error), retry=True)
     return wire.Acknowledgement(True)
 
 
-def _read(agent: str, body: bytes, header: bytes) -> AuditEvent:
+def _read(agent: str, body: bytes, header: bytes) -> tuple[InterceptionRecord, str, str | None]:
+    """The record, the agent's id and the run."""
     if len(body) + len(header) > _MAX_REPORT_BYTES:
         raise ValueError
     claimed = msgspec.convert(strict_json.decode(body), InterceptionRecord)
@@ -55,10 +56,4 @@ def _read(agent: str, body: bytes, header: bytes) -> AuditEvent:
     )
     denial = HostError(verdict.reason).verdict(verdict.message or "reported by the agent")
     named = details.agent_id if details.agent_id and token_for(details.agent_id) == agent else agent
-    return AuditEvent(
-        version=EVENT_VERSION,
-        kind="agent_denial",
-        agent_id=named,
-        record=envelope.refusal(denial, claimed.mode),
-        run=envelope.run,
-    )
+    return envelope.refusal(denial, claimed.mode), named, envelope.run

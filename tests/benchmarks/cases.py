@@ -2,6 +2,8 @@
 
 import asyncio
 import statistics
+import subprocess
+import sys
 from pathlib import Path
 
 import agent_hooks
@@ -141,6 +143,14 @@ async def memory(field):
         target(f"{name}, last / first", each[-1] / each[0], at_most=1.05)
 
 
+async def startup(_field):
+    program = "import time; t = time.time(); import verdictbus; print(time.time() - t)"
+    times = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(7)]
+    print()
+    target("import verdictbus, seconds", statistics.median(times), at_most=0.3)
+
+
 CASES = {
-    case.__name__: case for case in (latency, load, parallel, scaling, mixed, extras, proxy, memory)
+    case.__name__: case
+    for case in (latency, load, parallel, scaling, mixed, extras, proxy, startup, memory)
 }

@@ -1,6 +1,7 @@
 """Identities and canonical JSON, against two other implementations."""
 
 import agent_hooks
+import msgspec
 import pytest
 import rfc8785
 from hypothesis import example, given, settings
@@ -69,3 +70,17 @@ def test_the_identity_equals_the_sdks(point, value):
 @example(ASTRAL)
 def test_canonical_json_equals_rfc8785(value):
     assert canonical(value) == rfc8785.dumps(value)
+
+
+@given(
+    st.lists(
+        st.sampled_from([1.0, 0.0, -0.0, -20.0, 1e15, 1e16, 0.5, 1e-5, "1.0,", "v2.0]", "3.0", 7]),
+        max_size=5,
+    ),
+    st.sampled_from([1, 2.0, "2.0}"]),
+)
+def test_whole_floats_are_respelled_and_text_that_looks_like_one_is_not(values, outside):
+    whole = {"inside": values, "outside": outside}
+    found = strict_json.survey(whole, msgspec.json.encode(whole))
+    for part in (whole, values, *values):
+        assert canonical(part, found) == rfc8785.dumps(part)

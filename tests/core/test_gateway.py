@@ -1,6 +1,7 @@
 """The gateway as a client in any language sees it, and the bindings that it obeys."""
 
 import asyncio
+import gc
 import json
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from support.contexts import context, output, tool_call
 from support.rig import until
 from verdictbus import ALLOW, Decision, InterceptionBlocked, InterceptorResponse, Transform, Verdict
+from verdictbus._contract.context import Context
 from verdictbus_gateway import _caller
 
 
@@ -240,3 +242,15 @@ async def test_an_approval_after_the_agent_gave_up_records_no_permit(rig, monkey
         ("emission", False),
         ("agent_denial", False),
     }
+
+
+async def test_a_context_is_freed_with_its_answer_and_not_left_to_the_collector(rig):
+    bus = await rig.start({"guard": allow})
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(20):
+            await bus.emit(context())
+        assert sum(type(each) is Context for each in gc.get_objects()) <= 1
+    finally:
+        gc.enable()

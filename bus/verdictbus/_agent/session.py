@@ -4,13 +4,13 @@ import asyncio
 import itertools
 import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping
-from datetime import UTC, datetime
 from types import TracebackType
 from typing import Any, Self
 
 from verdictbus._agent.emitter import Emitter
 from verdictbus._agent.outcome import EmitOutcome, InterceptionBlocked
 from verdictbus._agent.output_buffer import Chunks, OutputBuffer
+from verdictbus._clock import timestamp
 from verdictbus._contract.context import SPEC, AgentContext
 from verdictbus._contract.points import InterceptionPoint as Point
 from verdictbus._contract.response import NAMESPACE
@@ -45,7 +45,7 @@ class Session:
         self._common["session"] = {
             **self._common.get("session", {}),
             "id": self.id,
-            "started_at": _now(),
+            "started_at": timestamp(),
         }
         self._sequence = itertools.count()
         self._labels: dict[str, dict[str, None]] = {}
@@ -188,7 +188,7 @@ class Session:
             **self._common,
             "spec": SPEC,
             "interception_point": point.value,
-            "timestamp": _now(),
+            "timestamp": timestamp(),
             "sequence": next(self._sequence),
             **fields,
         }
@@ -222,7 +222,3 @@ def _extend(context: AgentContext, namespace: str, **members: Any) -> None:
 
 def _given(**optional: Any) -> dict[str, Any]:
     return {name: value for name, value in optional.items() if value is not None}
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")

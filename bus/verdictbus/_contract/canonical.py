@@ -1,23 +1,19 @@
 """RFC 8785 canonical JSON. The `rfc8785` library is the definition; msgspec is the fast path."""
 
-from functools import lru_cache
 from typing import Any
 
 import msgspec
 import rfc8785
 
-from verdictbus._contract.strict_json import NotJson, Survey, is_odd, survey
+from verdictbus._contract.strict_json import WHOLE_FLOAT_END, NotJson, Survey, survey
 
 encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
-@lru_cache(maxsize=256)
-def _respelled(text: str) -> msgspec.Raw:
-    return msgspec.Raw(rfc8785.dumps(float(text)))
-
-
 def _canonical_float(text: str) -> float | msgspec.Raw:
-    return _respelled(text) if is_odd(number := float(text)) else number
+    number = float(text)
+    spelled_alike = "e" not in text and abs(number) >= 1e-4 and not number.is_integer()
+    return number if spelled_alike else msgspec.Raw(rfc8785.dumps(number))
 
 
 _decode_with_canonical_floats = msgspec.json.Decoder(float_hook=_canonical_float).decode
@@ -32,7 +28,9 @@ def canonical(value: Any, found: Survey | None = None) -> bytes:
         except rfc8785.IntegerDomainError:
             raise NotJson("holds an integer beyond 2^53; send such ids as strings") from None
     data = encode_sorted(value)
-    return msgspec.json.encode(_decode_with_canonical_floats(data)) if found.odd_floats else data
+    if found.odd_floats:
+        return msgspec.json.encode(_decode_with_canonical_floats(data))
+    return WHOLE_FLOAT_END.sub(b"", data) if found.whole_floats else data
 
 
 def _beyond_bmp(keys: set[str]) -> bool:

@@ -18,6 +18,7 @@ MAX_ID_LENGTH = 16 * 1024
 
 _SPEC_VERSION = re.compile(r"agent-hooks/[0-9]+\.[0-9]+")
 _FRAMEWORK = re.compile(r"[a-z0-9_-]+")
+_split_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _TYPE_NAMES = {
     str: "a string",
     int: "an integer",
@@ -58,7 +59,7 @@ class Context:
     def __init__(self, data: AgentContext, encoded: bytes | None = None) -> None:
         """Takes over `data`, whose `target` is optional. `encoded` is its compact form."""
         try:
-            self.survey = strict_json.survey(data)
+            self.survey = strict_json.survey(data, encoded or b"")
         except strict_json.NotJson as problem:
             raise invalid(problem) from None
         self.point = _validate(data)
@@ -69,9 +70,12 @@ class Context:
                 raise invalid(f"has a target that differs from its {field}")
             del data["target"]
             encoded = None
-        head = memoryview(encoded or msgspec.json.encode(data))[:-1]
+        encoded = encoded or msgspec.json.encode(data)
+        head, copy = memoryview(encoded)[:-1], msgspec.Raw(encoded)
+        for name in LAYOUTS[self.point].target:
+            copy = _split_members(copy)[name]
         # The target goes last, so that a worker can stop decoding at `target_offset`.
-        self.encoded = b"".join((head, b',"target":', msgspec.json.encode(target), b"}"))
+        self.encoded = b"".join((head, b',"target":', copy, b"}"))
         if len(self.encoded) > MAX_CONTEXT_BYTES:
             raise too_large()
         self.target_offset = len(head)

@@ -12,7 +12,6 @@ from verdictbus._contract.points import LAYOUTS, Shape
 from verdictbus._contract.strict_json import NotJson, Survey
 from verdictbus._contract.verdict import Denial, HostError
 
-
 _PREIMAGES = {point: layout.required | {"target": object} for point, layout in LAYOUTS.items()}
 
 
@@ -23,22 +22,30 @@ class IdentityProvider(NamedTuple):
 
 
 def _jcs_sha256(context: AgentContext, found: Survey) -> str:
-    def project(value: Any, shape: Shape) -> object:
-        if type(value) is str:
-            return value
-        # A context redacted for an approver may have text in place of an object.
-        if isinstance(shape, dict) and isinstance(value, dict):
-            return {name: project(value[name], inner) for name, inner in shape.items()}
-        # The target is most of a context and stands in it twice, so it is encoded once.
-        return target if value is context["target"] else Raw(canonical(value, found))
-
+    target = context["target"]
     try:
-        target = Raw(canonical(context["target"], found))
-        preimage = project(context, _PREIMAGES[context["interception_point"]])
+        # The target is most of a context and stands in it twice, so it is encoded once.
+        encoded = {id(target): Raw(canonical(target, found))}
+        preimage = _project(context, _PREIMAGES[context["interception_point"]], found, encoded)
     except NotJson as problem:
         raise invalid(problem) from None
     # What is left is text under ASCII keys, and there msgspec's sorted form is the canonical one.
     return "sha256:" + hashlib.sha256(encode_sorted(preimage)).hexdigest()
+
+
+def _project(
+    holder: dict[str, Any], shapes: dict[str, Shape], found: Survey, encoded: dict[int, Raw]
+) -> dict[str, object]:
+    projected = {}
+    for name, shape in shapes.items():
+        value = holder[name]
+        # A context redacted for an approver may have text in place of an object.
+        if type(shape) is dict and type(value) is dict:
+            value = _project(value, shape, found, encoded)
+        elif type(value) is not str:
+            value = encoded.get(id(value)) or Raw(canonical(value, found))
+        projected[name] = value
+    return projected
 
 
 JCS_SHA256 = IdentityProvider("jcs-sha256", _jcs_sha256)

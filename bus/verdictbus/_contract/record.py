@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from verdictbus._contract.context import MAX_ID_LENGTH
 from verdictbus._contract.points import InterceptionPoint, point_named
 from verdictbus._contract.strict_json import MAX_SAFE_INTEGER
-from verdictbus._contract.verdict import Decision, Transform, Verdict, Warning
+from verdictbus._contract.verdict import ALLOW, Decision, Transform, Verdict, Warning
 
 _MAX_MESSAGE_BYTES = 256
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -103,10 +103,10 @@ class Envelope(NamedTuple):
         """`point` stands in where the context names none."""
         fields = context if isinstance(context, dict) else {}
         sequence = fields.get("sequence")
-        trace = {
+        trace = "trace" in fields and {
             name: value
             for name in ("trace_id", "span_id")
-            if (value := _text(fields.get("trace"), name)) is not None
+            if (value := _text(fields["trace"], name)) is not None
         }
         return cls(
             point_named(fields.get("interception_point"))
@@ -157,6 +157,8 @@ class Envelope(NamedTuple):
 
 def payload_free(verdict: Verdict) -> Verdict:
     """The projection of a verdict that a record may hold."""
+    if verdict is ALLOW:
+        return verdict
     return replace(
         verdict,
         message=_shortened(verdict.message),

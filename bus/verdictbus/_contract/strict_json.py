@@ -7,6 +7,7 @@ library judges the rest.
 
 import json
 import math
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -15,6 +16,8 @@ import msgspec
 
 MAX_DEPTH = 128
 MAX_SAFE_INTEGER = 2**53 - 1
+
+WHOLE_FLOAT_END = re.compile(rb"\.0(?=[,}\]]|\Z)")
 
 _TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH} levels"
 
@@ -30,16 +33,17 @@ class Survey:
     keys: set[Any] = field(default_factory=set)
     foreign_values: bool = False
     unsafe_integers: bool = False
+    whole_floats: int = 0
+    """Floats such as 1.0, which RFC 8785 spells as msgspec does, less the `.0`."""
     odd_floats: bool = False
+    """Whether dropping each `WHOLE_FLOAT_END` might not give RFC 8785's spelling."""
 
 
-def is_odd(number: float) -> bool:
-    """Whether msgspec and RFC 8785 may spell it differently, as they do 1.0 and 1e21."""
-    return number.is_integer() or not 1e-4 <= abs(number) < 1e16
+def survey(value: object, encoded: bytes = b"") -> Survey:
+    """Looks at every part of `value` once, a level at a time, and refuses too many levels.
 
-
-def survey(value: object) -> Survey:
-    """Looks at every part of `value` once, a level at a time, and refuses too many levels."""
+    `encoded`, msgspec's spelling of it, can show that no string holds what looks like a float.
+    """
     found = Survey()
     note_keys = found.keys.update
     level: list[Any] = [value]
@@ -58,12 +62,16 @@ def survey(value: object) -> Survey:
                 if abs(item) > MAX_SAFE_INTEGER:
                     found.unsafe_integers = True
             elif kind is float:
-                if is_odd(item):
+                if not 1e-4 <= abs(item) < 1e16 and repr(item) != "0.0":
                     found.odd_floats = True
                     found.foreign_values |= not math.isfinite(item)
+                elif item.is_integer():
+                    found.whole_floats += 1
             elif kind is not bool and item is not None:
                 found.foreign_values = True
         if not below:
+            if found.whole_floats and found.whole_floats != len(WHOLE_FLOAT_END.findall(encoded)):
+                found.odd_floats = True
             return found
         level = below
     raise NotJson(_TOO_DEEP)

@@ -6,35 +6,30 @@ This is the only module that imports nats-py, and the reason that its version is
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import nats.errors
 from nats.aio.client import Client as NatsClient
+from nats.aio.client import Srv
 from nats.aio.subscription import Subscription
-from nats.protocol.command import hpub_cmd, pub_cmd
+from nats.aio.transport import TcpTransport
 
 from verdictbus._transport.errors import Disconnected, Refused, TooLarge
+from verdictbus._transport.message import Handler, Message, header_block, parse_headers
 
-__all__ = ["Client", "Handler", "Message", "Subscription"]
+__all__ = ["Client", "Subscription"]
 
-STATUS = "Status"
-
-_HEADER_START = "NATS/1.0"
 # An account import adds a header of its own, and one byte past max_payload closes the socket.
 _HEADROOM_BYTES = 1024
 _CONNECT_SECONDS = 2
 _PING_SECONDS = 2
+_READ_BYTES = 1024 * 1024
 _REFUSALS = ("authorization", "authentication", "certificate", "secure conn", "ssl", "tls")
 
 
-class Message(NamedTuple):
-    subject: str
-    reply_to: str
-    body: bytes
-    headers: dict[str, str]
-
-
-Handler = Callable[[Message], None]
+class _WideTransport(TcpTransport):
+    async def read(self, buffer_size: int) -> Any:
+        return await super().read(_READ_BYTES)
 
 
 class Client(NatsClient):
@@ -86,14 +81,14 @@ class Client(NatsClient):
 
     def send(self, subject: str, body: bytes, reply_to: str, headers: Mapping[str, str]) -> None:
         """Unlike `publish`, this counts headers against the limit and never has to be awaited."""
-        block = _header_block(headers) if headers else b""
+        block = header_block(headers) if headers else b""
         if not self.fits(len(body) + len(block)):
             raise TooLarge(f"exceeds the broker's max_payload of {self.max_payload} bytes")
-        frame = (
-            hpub_cmd(subject, reply_to, block, body) if block else pub_cmd(subject, reply_to, body)
-        )
-        self._pending.append(frame)
-        self._pending_data_size += len(frame)
+        sizes = f"{len(block)} {len(block) + len(body)}" if block else len(body)
+        line = f"{'HPUB' if block else 'PUB'} {subject} {reply_to} {sizes}\r\n".encode()
+        # In pieces, because joining them would copy the body.
+        self._pending += (line + block, body, b"\r\n")
+        self._pending_data_size += len(line) + len(block) + len(body) + 2
         if self._flush_queue is not None and self._flush_queue.empty():
             self._flush_queue.put_nowait(asyncio.Future())
 
@@ -114,6 +109,11 @@ class Client(NatsClient):
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await self.close()
 
+    async def _connect_to_server(self, s: Srv) -> None:
+        # nats-py reads 32 KiB at a time, and pauses the socket whenever twice that is waiting.
+        self._transport = _WideTransport()  # type: ignore[no-untyped-call]
+        await self._transport.connect(s.uri, _READ_BYTES, _CONNECT_SECONDS)
+
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         self.lost.set()
         self._pending, self._pending_data_size = [], 0
@@ -128,7 +128,7 @@ class Client(NatsClient):
         if handler is None:
             return
         try:
-            message = Message(subject.decode(), reply.decode(), data, _parse_headers(headers))
+            message = Message(subject.decode(), reply.decode(), data, parse_headers(headers))
         except UnicodeDecodeError:
             return
         handler(message)
@@ -137,25 +137,6 @@ class Client(NatsClient):
         self._cause = error
         if "permissions violation" in str(error):
             self._on_forbidden(_describe(error))
-
-
-def _header_block(headers: Mapping[str, str]) -> bytes:
-    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-    return f"{_HEADER_START}\r\n{lines}\r\n".encode()
-
-
-def _parse_headers(block: bytes | None) -> dict[str, str]:
-    if not block:
-        return {}
-    start, *lines = block.decode().split("\r\n")
-    headers = {}
-    for line in lines:
-        name, colon, value = line.partition(":")
-        if colon:
-            headers[name] = value.strip()
-    if status := start[len(_HEADER_START) :].strip():
-        headers[STATUS] = status[:3]
-    return headers
 
 
 def _describe(error: Exception) -> str:

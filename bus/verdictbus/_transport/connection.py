@@ -1,26 +1,30 @@
 """A connection to the broker that outlives its sockets, with requests and subscriptions."""
 
+from __future__ import annotations
+
 import asyncio
 import itertools
 import logging
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
-from verdictbus._transport.client import STATUS, Client, Handler, Message, Subscription
 from verdictbus._transport.errors import (
     BrokerError,
     Disconnected,
-    NoResponder,
     Overloaded,
     Refused,
-    TimedOut,
 )
+from verdictbus._transport.message import STATUS, Handler, Message
 from verdictbus._transport.settings import Settings
 from verdictbus._transport.subjects import Subjects
+from verdictbus._transport.waiting import Waiting
+
+if TYPE_CHECKING:
+    from verdictbus._transport.client import Client, Subscription
 
 __all__ = ["Connection", "Listener", "Message"]
 
@@ -43,11 +47,6 @@ class Listener:
     subscription: Subscription | None = None
 
 
-class _Request(NamedTuple):
-    subject: str
-    answer: asyncio.Future[Message]
-
-
 class Connection:
     def __init__(self, settings: Settings, name: str) -> None:
         self.settings = settings
@@ -56,8 +55,8 @@ class Connection:
         self._name = name
         self._inbox = f"{settings.inbox_prefix}.{secrets.token_hex(12)}"
         self._serial = itertools.count()
-        self._requests: dict[str, _Request] = {}
-        self._listeners = [Listener(f"{self._inbox}.*", "", self._take_reply)]
+        self._waiting = Waiting()
+        self._listeners = [Listener(f"{self._inbox}.*", "", self._waiting.take_reply)]
         self._client: Client | None = None
         self._connected = asyncio.Event()
         self._settled = asyncio.Event()
@@ -136,21 +135,15 @@ class Connection:
     async def request(
         self, subject: str, body: bytes, timeout: float, headers: Mapping[str, str] = _NO_HEADERS
     ) -> Message:
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + timeout
+        deadline = asyncio.get_running_loop().time() + timeout
         if self._client is None or time.monotonic() - self._ticked_at > _STALL_SECONDS:
             await self._recover(timeout)
         inbox = f"{self._inbox}.{next(self._serial)}"
         self.publish(subject, body, headers, inbox)
-        answer = loop.create_future()
-        self._requests[inbox] = _Request(subject, answer)
-        timer = loop.call_at(deadline, _time_out, answer, timeout)
         try:
-            message: Message = await answer
-            return message
+            return await self._waiting.expect(inbox, subject, deadline, timeout)
         finally:
-            timer.cancel()
-            del self._requests[inbox]
+            self._waiting.forget(inbox)
 
     async def gather(self, subject: str, seconds: float) -> list[Message]:
         """Asks every subscriber, and returns the answers that arrive in time."""
@@ -191,6 +184,9 @@ class Connection:
                     await self._connected.wait()
 
     async def _stay_connected(self, options: Mapping[str, object]) -> None:
+        # Imported here, because nats-py loads aiohttp wherever that is installed.
+        from verdictbus._transport.client import Client
+
         servers = self.settings.servers
         while True:
             client = Client(self._note_forbidden)
@@ -206,7 +202,7 @@ class Connection:
             finally:
                 self._client = None
                 self._connected.clear()
-                self._fail_requests(lambda _: True, Disconnected, "the broker connection was lost")
+                self._waiting.fail(lambda _: True, Disconnected, "the broker connection was lost")
                 await client.hang_up()
 
     async def _serve(self, client: Client) -> None:
@@ -241,33 +237,12 @@ class Connection:
         # The broker only reports a violation in passing, so it would look like a timeout.
         _log.warning("%s", violation)
         self._forbidden = violation
-        self._fail_requests(lambda subject: _names(violation, subject), Refused, violation)
+        self._waiting.fail(lambda subject: _names(violation, subject), Refused, violation)
 
     def _raise_if_forbidden(self, subject: str) -> None:
         if self._forbidden and _names(self._forbidden, subject):
             violation, self._forbidden = self._forbidden, None
             raise Refused(violation)
-
-    def _fail_requests(
-        self, affected: Callable[[str], bool], error: type[BrokerError], cause: str
-    ) -> None:
-        for subject, answer in self._requests.values():
-            if affected(subject) and not answer.done():
-                answer.set_exception(error(cause))
-
-    def _take_reply(self, message: Message) -> None:
-        request = self._requests.get(message.subject)
-        if request is None or request.answer.done():
-            return
-        if message.headers.get(STATUS) == "503":
-            request.answer.set_exception(NoResponder("nobody is listening"))
-        else:
-            request.answer.set_result(message)
-
-
-def _time_out(answer: asyncio.Future[Message], timeout: float) -> None:
-    if not answer.done():
-        answer.set_exception(TimedOut(f"no answer within {timeout * 1000:.0f} ms"))
 
 
 def _names(violation: str, subject: str) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 GATEWAY_QUEUE = "gateway"
 
@@ -19,6 +20,7 @@ def is_token(text: str) -> bool:
     return is_plain_token(text) or re.fullmatch(_DIGEST_PREFIX + "[0-9a-f]{64}", text) is not None
 
 
+@lru_cache(maxsize=256)
 def token_for(name: str) -> str:
     """No plain token holds `=`, so no name can pose as the digest of another."""
     if is_plain_token(name):

@@ -1,0 +1,37 @@
+"""A message from the broker, and its header block."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+STATUS = "Status"
+
+_HEADER_START = "NATS/1.0"
+
+
+class Message(NamedTuple):
+    subject: str
+    reply_to: str
+    body: bytes
+    headers: dict[str, str]
+
+
+Handler = Callable[[Message], None]
+
+
+def header_block(headers: Mapping[str, str]) -> bytes:
+    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+    return f"{_HEADER_START}\r\n{lines}\r\n".encode()
+
+
+def parse_headers(block: bytes | None) -> dict[str, str]:
+    if not block:
+        return {}
+    start, *lines = block.decode().split("\r\n")
+    headers = {}
+    for line in lines:
+        name, colon, value = line.partition(":")
+        if colon:
+            headers[name] = value.strip()
+    if status := start[len(_HEADER_START) :].strip():
+        headers[STATUS] = status[:3]
+    return headers

@@ -1,0 +1,10 @@
+import subprocess
+import sys
+
+
+def test_an_agent_imports_no_command_line_http_or_exporter():
+    program = "import sys, verdictbus; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    heavy = {"typer", "rich", "httpx", "starlette", "pydantic", "yaml", "nats", "opentelemetry.sdk"}
+    assert "verdictbus" in loaded
+    assert loaded & heavy == set()
