@@ -10,6 +10,7 @@ from verdictbus._loading import LoadError
 from verdictbus_cli import _audit_commands, _authoring, _proxy_command, _services, _stack, _status
 from verdictbus_cli._children import StartError
 from verdictbus_cli._demo.stages import demo
+from verdictbus_cli._hooks_api_command import hooks_api
 from verdictbus_cli._options import UsageError
 from verdictbus_cli._render.commands import render
 from verdictbus_cli._terminal import complain, start_logging
@@ -29,6 +30,7 @@ app.command()(_stack.up)
 app.command()(_services.gateway)
 app.command()(_services.worker)
 app.command()(_proxy_command.proxy)
+app.command()(hooks_api)
 app.command()(_status.status)
 
 audit = typer.Typer(help="Read the audit stream.", no_args_is_help=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -20,6 +21,15 @@ Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks one.")]
 
 _DRAIN_SECONDS = 25
+_MIN_TOKEN_LENGTH = 16
+
+
+def access_token(variable: str) -> tuple[str, bool]:
+    """The operator's token, or else a fresh one. The flag says that it is fresh."""
+    given = os.environ.get(variable, "").strip()
+    if given and len(given) < _MIN_TOKEN_LENGTH:
+        raise UsageError(f"{variable} should be at least {_MIN_TOKEN_LENGTH} characters")
+    return given or secrets.token_urlsafe(24), not given
 
 
 @asynccontextmanager

@@ -3,12 +3,14 @@
 import logging
 from contextlib import suppress
 
-from verdictbus._audit import audit_stream, cursor_bucket
+from verdictbus._audit import audit_stream
 from verdictbus._transport.connection import Connection
-from verdictbus._transport.jetstream import NoStream
+from verdictbus._transport.jetstream import Bucket, NoStream
 from verdictbus_gateway._pipeline_file import Audit
 
 _log = logging.getLogger("verdictbus")
+
+BUCKETS = ("cursors", "hooks")
 
 _NANOSECONDS_A_DAY = 86_400 * 10**9
 
@@ -28,7 +30,9 @@ async def create_streams(connection: Connection, audit: Audit) -> None:
         _log.warning("the audit stream drops old records when full; run `verdictbus audit setup`")
     elif any(actual.get(name) != value for name, value in wanted.items()):
         _log.warning("the audit stream's settings are not the file's; run `verdictbus audit setup`")
-    await cursor_bucket(connection).create_if_missing(audit.replicas)
+    # Whoever may create a stream may have it capture any subject, so only gateways do.
+    for purpose in BUCKETS:
+        await Bucket(connection, purpose).create_if_missing(audit.replicas)
 
 
 async def apply_settings(connection: Connection, audit: Audit) -> None:

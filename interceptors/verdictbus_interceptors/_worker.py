@@ -14,6 +14,7 @@ from verdictbus._telemetry import is_tracing, note_failure, parent_in, span
 from verdictbus._transport import wire
 from verdictbus._transport.connection import Connection, Listener, Message
 from verdictbus_interceptors._metrics import Metrics
+from verdictbus_interceptors._placement import Placement, placement
 from verdictbus_interceptors._runner import Runner
 
 MAX_IN_FLIGHT = 1024
@@ -46,7 +47,11 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
-            await exits.enter_async_context(self._runner)
+            elsewhere = placement.set(Placement(self._connection, self.id))
+            try:
+                await exits.enter_async_context(self._runner)
+            finally:
+                placement.reset(elsewhere)
             exits.push_async_callback(self._drain)
             await self._listen()
             self._exits = exits.pop_all()

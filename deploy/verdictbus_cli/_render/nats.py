@@ -12,10 +12,10 @@ import typer
 from verdictbus._transport.settings import Settings
 from verdictbus._transport.subjects import Subjects, is_plain_token, token_for
 from verdictbus_cli._broker import base_config, broker_version, find_broker
-from verdictbus_cli._options import PipelinePath, UsageError
+from verdictbus_cli._options import Pipeline, UsageError
 from verdictbus_cli._render.accounts import accounts_config
 from verdictbus_cli._render.credentials import Credentials, write_secret
-from verdictbus_cli._render.rights import GATEWAY, User
+from verdictbus_cli._render.rights import GATEWAY, HOOK_READER, HOOKS_API, User
 from verdictbus_cli._terminal import say
 from verdictbus_gateway._pipeline import Pipeline
 
@@ -111,13 +111,20 @@ def _users(
 ) -> list[User]:
     tokens = {*credentials.names("agent"), *map(token_for, agents)}
     names = {*credentials.names("auditor"), *auditors}
+    workers = [User(each.role, each.id, _further_roles(each)) for each in pipeline.workers()]
+    stores_hooks = any(HOOK_READER in worker.further_roles for worker in workers)
     return [
         User(GATEWAY),
         User("admin"),
-        *(User(worker.role, worker.id) for worker in pipeline.workers()),
+        *workers,
+        *([User(HOOKS_API)] if stores_hooks else []),
         *(User("agent", token) for token in sorted(tokens)),
         *(User("auditor", _plain(name, "an auditor's name")) for name in sorted(names)),
     ]
+
+
+def _further_roles(worker: WorkerEntry) -> tuple[str, ...]:
+    return (HOOK_READER,) if worker.deployment.config.get("stored") is True else ()
 
 
 def _plain(text: str, what: str) -> str:

@@ -5,13 +5,17 @@ from typing import NamedTuple
 
 from verdictbus._transport.jetstream import API
 from verdictbus._transport.subjects import Subjects
+from verdictbus_gateway._streams import BUCKETS
 
 GATEWAY = "gateway"
+HOOKS_API = "hooks-api"
+HOOK_READER = "hook-reader"
 
 _ASKS = {
     GATEWAY: ["{ns}.audit.*.*.*.*"],
     "agent": ["{ns}.emit.*.{name}", "{ns}.resume.{name}.*", "{ns}.report.{name}"],
     "auditor": ["$KV.{cursors}.{name}"],
+    HOOKS_API: ["$KV.{hooks}.*.*"],
 }
 _SERVES = {
     GATEWAY: ["{ns}.emit.*.*", "{ns}.resume.*.*", "{ns}.report.*"],
@@ -19,12 +23,12 @@ _SERVES = {
     "resolver": ["{ns}.resolve.{name}"],
 }
 # Nobody may delete or purge a stream, or create a consumer, which can deliver to any subject.
+_SET_UP_BUCKETS = {f"KV_{{{purpose}}}": ["INFO", "CREATE"] for purpose in BUCKETS}
 _STREAM_VERBS = {
-    GATEWAY: {"{audit}": ["INFO", "CREATE"], "KV_{cursors}": ["INFO", "CREATE"]},
-    "admin": {
-        "{audit}": ["INFO", "CREATE", "UPDATE", "MSG.GET"],
-        "KV_{cursors}": ["INFO", "CREATE"],
-    },
+    GATEWAY: {"{audit}": ["INFO", "CREATE"], **_SET_UP_BUCKETS},
+    "admin": {"{audit}": ["INFO", "CREATE", "UPDATE", "MSG.GET"], **_SET_UP_BUCKETS},
+    HOOKS_API: {"KV_{hooks}": ["MSG.GET"]},
+    HOOK_READER: {"KV_{hooks}": ["MSG.GET"]},
     "auditor": {"{audit}": ["INFO", "MSG.GET"], "KV_{cursors}": ["INFO", "MSG.GET"]},
 }
 _ASK_FOR_STATUS = {"admin", "auditor"}
@@ -35,6 +39,7 @@ class User(NamedTuple):
     role: str
     name: str = ""
     """A token: the worker's id, the agent's token or the auditor's name."""
+    further_roles: tuple[str, ...] = ()
 
     @property
     def login(self) -> str:
@@ -51,15 +56,18 @@ class User(NamedTuple):
 
     def asks(self, subjects: Subjects) -> list[str]:
         """The subjects on which the gateway or a stream takes this user's requests."""
-        return self._fill([*_ASKS.get(self.role, []), *self._stream_calls()], subjects)
+        roles = (self.role, *self.further_roles)
+        patterns = [each for role in roles for each in (*_ASKS.get(role, []), *_stream_calls(role))]
+        return self._fill(patterns, subjects)
 
     def serves(self, subjects: Subjects) -> list[str]:
         return self._fill(_SERVES.get(self.role, []), subjects)
 
-    def _stream_calls(self) -> Iterator[str]:
-        for stream, verbs in _STREAM_VERBS.get(self.role, {}).items():
-            yield from (f"{API}.STREAM.{verb}.{stream}" for verb in verbs)
-
     def _fill(self, patterns: Iterable[str], subjects: Subjects) -> list[str]:
-        streams = {purpose: subjects.stream(purpose) for purpose in ("audit", "cursors")}
+        streams = {purpose: subjects.stream(purpose) for purpose in ("audit", *BUCKETS)}
         return [each.format(ns=subjects.namespace, name=self.name, **streams) for each in patterns]
+
+
+def _stream_calls(role: str) -> Iterator[str]:
+    for stream, verbs in _STREAM_VERBS.get(role, {}).items():
+        yield from (f"{API}.STREAM.{verb}.{stream}" for verb in verbs)
