@@ -12,12 +12,12 @@ import typer
 from verdictbus._transport.settings import Settings
 from verdictbus._transport.subjects import Subjects, is_plain_token, token_for
 from verdictbus_cli._broker import base_config, broker_version, find_broker
-from verdictbus_cli._options import Pipeline, UsageError
+from verdictbus_cli._options import PipelinePath, UsageError
 from verdictbus_cli._render.accounts import accounts_config
 from verdictbus_cli._render.credentials import Credentials, write_secret
 from verdictbus_cli._render.rights import GATEWAY, HOOK_READER, HOOKS_API, User
 from verdictbus_cli._terminal import say
-from verdictbus_gateway._pipeline import Pipeline
+from verdictbus_gateway._pipeline import Pipeline, WorkerEntry
 
 _SYNCING_VERSION = (2, 10)
 # So that a reloaded pipeline can raise its timeouts a little with no change to the broker.
