@@ -7,6 +7,8 @@ from verdictbus._contract.points import InterceptionPoint
 from verdictbus._contract.record import InterceptionRecord
 from verdictbus._contract.verdict import Verdict
 
+OUR_NAMESPACE = "verdictbus"
+
 
 @dataclass(frozen=True, slots=True)
 class EmitOutcome:
@@ -44,5 +46,16 @@ class InterceptionBlocked(RuntimeError):
         """The machinery failed. End the run, where a policy's deny could go back to the model."""
         return self.result.verdict.is_host_error
 
+    @property
+    def feedback(self) -> str | None:
+        """What the interceptor that denied wants the model to read. It is never recorded."""
+        return None if self.is_host_error else text_for_model(self.extensions, "feedback")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.result, self.verdict, self.extensions)
+
+
+def text_for_model(extensions: dict[str, Any], name: str) -> str | None:
+    ours = extensions.get(OUR_NAMESPACE)
+    text = ours.get(name) if isinstance(ours, dict) else None
+    return text if isinstance(text, str) and text.strip() else None

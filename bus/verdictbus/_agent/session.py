@@ -3,20 +3,19 @@
 import asyncio
 import itertools
 import uuid
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from types import TracebackType
 from typing import Any, Self
 
+from verdictbus._agent.conversation import Conversation
 from verdictbus._agent.emitter import Emitter
-from verdictbus._agent.outcome import EmitOutcome, InterceptionBlocked
+from verdictbus._agent.outcome import OUR_NAMESPACE, EmitOutcome, InterceptionBlocked
 from verdictbus._agent.output_buffer import Chunks, OutputBuffer
 from verdictbus._clock import timestamp
 from verdictbus._contract.context import SPEC, AgentContext
 from verdictbus._contract.points import InterceptionPoint as Point
 from verdictbus._contract.response import NAMESPACE
 from verdictbus._contract.verdict import Denial, HostError, Verdict
-
-OUR_NAMESPACE = "verdictbus"
 
 
 class Session:
@@ -49,6 +48,8 @@ class Session:
         }
         self._sequence = itertools.count()
         self._labels: dict[str, dict[str, None]] = {}
+        self._conversation = Conversation()
+        self._transcript_at: tuple[str, ...] = ()
         self._started = False
         self._open = False
 
@@ -65,6 +66,7 @@ class Session:
         await self._shut_down(error)
 
     async def input(self, *, content: Any, role: str = "user", **extra: Any) -> Any:
+        self._conversation.count_anew()
         outcome = await self._emit(Point.INPUT, input={"content": content, "role": role, **extra})
         return outcome.target["content"]
 
@@ -109,6 +111,26 @@ class Session:
         )
         response: dict[str, Any] = outcome.target
         return response
+
+    async def model_call(
+        self,
+        ask: Callable[[list[dict[str, Any]]], Awaitable[Mapping[str, Any]]],
+        *,
+        model_id: str,
+        messages: list[dict[str, Any]],
+        **request: Any,
+    ) -> dict[str, Any]:
+        """Runs `ask` between the two model points, and again for each draft that is denied with
+        feedback. `ask` takes the messages, and gives the arguments of `post_model_call`."""
+        while True:
+            draft = await ask(
+                await self.pre_model_call(model_id=model_id, messages=messages, **request)
+            )
+            try:
+                return await self.post_model_call(**{"model_id": model_id, **draft})
+            except InterceptionBlocked as blocked:
+                if not self._conversation.accept_feedback(blocked):
+                    raise
 
     async def pre_tool_call(
         self, *, call_id: str, name: str, args: dict[str, Any], **extra: Any
@@ -167,19 +189,36 @@ class Session:
             raise
 
     async def _refuse(self, point: Point, verdict: Verdict) -> InterceptionBlocked:
-        return await self._emitter.refuse(self._context(point), verdict)
+        context = self._context(point)
+        if point is Point.OUTPUT:
+            self._conversation.transcript.withdraw(context)
+        return await self._emitter.refuse(context, verdict)
 
     async def _emit(self, point: Point, **fields: Any) -> EmitOutcome:
-        return await self._submit(self._context(point, **fields))
+        return await self._emit_in(self._conversation, point, **fields)
 
-    async def _submit(self, context: AgentContext) -> EmitOutcome:
+    async def _emit_in(
+        self, conversation: Conversation, point: Point, **fields: Any
+    ) -> EmitOutcome:
+        if point is Point.PRE_MODEL_CALL:
+            fields["messages"] = conversation.with_notes(fields["messages"])
+        context = self._context(point, **self._transcript(conversation, point) | fields)
+        if progress := conversation.progress(point):
+            _extend(context, OUR_NAMESPACE, **progress)
         answer = await self._emitter.emit(context)
+        if answer.transcript_at is not None:
+            self._transcript_at = answer.transcript_at
+        conversation.observe(point, context, answer)
         outcome = answer.require_permit(context)
         for interceptor, labels in answer.labels.items():
             for namespace in (OUR_NAMESPACE, interceptor.lower().replace("-", "_")):
                 if NAMESPACE.fullmatch(namespace):
                     self._labels.setdefault(namespace, {}).update(dict.fromkeys(labels))
         return outcome
+
+    def _transcript(self, conversation: Conversation, point: Point) -> dict[str, Any]:
+        is_wanted = point.value in self._transcript_at
+        return {"messages": list(conversation.transcript.messages)} if is_wanted else {}
 
     def _context(self, point: Point, **fields: Any) -> AgentContext:
         if not self._open:
@@ -206,7 +245,8 @@ class Session:
     async def _end(self, reason: str) -> None:
         if not self._open:
             return
-        context = self._context(Point.AGENT_SHUTDOWN, summary={"reason": reason})
+        transcript = self._transcript(self._conversation, Point.AGENT_SHUTDOWN)
+        context = self._context(Point.AGENT_SHUTDOWN, summary={"reason": reason}, **transcript)
         self._open = False
         # §6.1a: a deny here is recorded, and there is nothing left for it to prevent.
         await self._emitter.emit(context)

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 
 import agent_hooks
 
+from verdictbus._agent.conversation import Conversation
 from verdictbus._agent.outcome import EmitOutcome, InterceptionBlocked
 from verdictbus._agent.session import Session
 from verdictbus._capacity import Tasks
@@ -59,6 +60,7 @@ class Run:
 
     def __init__(self, session: Session) -> None:
         self.session = session
+        self.conversation = Conversation()
 
     async def start(self, tools: list[str]) -> None:
         """The application has emitted `agent_startup`."""
@@ -77,8 +79,9 @@ class Run:
             # The framework would show only the type, though the text may go on to the model.
             fields["tool_result"] = {**fields["tool_result"], "value": failed_call.error_text}
         ending: EmitOutcome | Blocked
+        point = Point(draft["interception_point"])
         try:
-            ending = await self.session._emit(Point(draft["interception_point"]), **fields)
+            ending = await self.session._emit_in(self.conversation, point, **fields)
         except InterceptionBlocked as blocked:
             ending = Blocked.of(blocked)
         if failed_call:
@@ -93,6 +96,10 @@ class Run:
 
 class OwnRun(Run):
     """A run that is a whole session."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.conversation = session._conversation
 
     async def start(self, tools: list[str]) -> None:
         try:

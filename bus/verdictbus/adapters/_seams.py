@@ -1,6 +1,6 @@
 """Agent Framework's three hook middlewares, bound to our runs.
 
-This is the only module that may use the framework's private names. Its public factories cannot
+Only this module and `_attempt` may use the framework's private names. Its public factories cannot
 give each run a session on an emitter of ours.
 """
 
@@ -27,6 +27,7 @@ from agent_hooks import AgentContextBuilder
 
 from verdictbus._contract.points import InterceptionPoint as Point
 from verdictbus._contract.verdict import HostError
+from verdictbus.adapters._attempt import Attempts
 from verdictbus.adapters._run import Blocked, Run, WatchedCall, tool_call
 
 _PRIVATE_NAMES = (
@@ -118,6 +119,20 @@ class _AgentSeam(hooks._AgentHooksAgentMiddleware):
 
 class _ChatSeam(hooks._AgentHooksChatMiddleware):
     async def process(self, context: ChatContext, call_next: Next) -> None:
+        attempts = Attempts(context, call_next)
+        while True:
+            try:
+                await self._ask(context, call_next)
+                response = await attempts.finish()
+                break
+            except Blocked as blocked:
+                if not current_run().conversation.accept_feedback(blocked):
+                    raise
+                attempts.rewind()
+        if response and response.conversation_id is not None:
+            current_run().conversation.hand_over()
+
+    async def _ask(self, context: ChatContext, call_next: Next) -> None:
         call = WatchedCall(call_next)
         try:
             await super().process(context, call)
@@ -162,6 +177,11 @@ class _ToolSeam(hooks._AgentHooksFunctionMiddleware):
                 raise
         finally:
             tool_call.reset(outer)
+
+    def _block(self, context: FunctionInvocationContext, exc: Any, point: str) -> None:
+        super()._block(context, exc, point)
+        if isinstance(exc, Blocked) and exc.feedback:
+            context.result = {**context.result, "message": exc.feedback}
 
 
 async def _judge_whole(
