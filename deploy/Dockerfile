@@ -11,6 +11,10 @@ RUN python -m venv /opt/verdictbus \
     && /opt/verdictbus/bin/pip install --no-cache-dir -c constraints.txt ".[otlp]"
 
 FROM python:3.11-slim
+# For command hooks: the sandbox, and the JSON tool that shell scripts expect.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends bubblewrap jq \
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/verdictbus /opt/verdictbus
 ENV PATH=/opt/verdictbus/bin:$PATH PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
 RUN useradd --uid 10001 --user-group --no-create-home verdictbus

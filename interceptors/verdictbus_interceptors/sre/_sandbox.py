@@ -64,6 +64,13 @@ class _Job:
         context = self.hook_input | {"execution_summary": transcript_path}
         return _encode(json.dumps(context, ensure_ascii=False) + "\n")
 
+    def write_to(self, folder: Path) -> tuple[Path, Path]:
+        program, transcript = folder / "script", folder / "transcript.txt"
+        program.touch(0o700)
+        program.write_bytes(self.program)
+        transcript.write_bytes(self.transcript)
+        return program, transcript
+
 
 class Sandbox:
     def __init__(self, settings: SandboxSettings) -> None:
@@ -153,10 +160,7 @@ class Sandbox:
 
     async def _unconfined(self, job: _Job) -> Completed:
         with TemporaryDirectory(prefix="verdictbus-hook-") as folder, ExitStack() as files:
-            program, transcript = Path(folder, "script"), Path(folder, "transcript.txt")
-            program.touch(0o700)
-            program.write_bytes(job.program)
-            transcript.write_bytes(job.transcript)
+            program, transcript = job.write_to(Path(folder))
             stdout, stderr = self._streams(files)
             exit_code = await self._supervisor.run(
                 [str(program)],

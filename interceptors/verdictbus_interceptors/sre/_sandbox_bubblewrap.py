@@ -5,6 +5,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from verdictbus_interceptors.sre._errors import HookError
+
 TRANSCRIPT_PATH = "/hook/transcript.txt"
 _SCRIPT_PATH = "/hook/script"
 _NOBODY = "65534"
@@ -62,6 +64,9 @@ def bubblewrap(
     scratch_mb: int,
 ) -> list[str]:
     """The first four arguments are file descriptors for the command to inherit."""
+    bwrap = shutil.which("bwrap")
+    if bwrap is None:
+        raise HookError("bwrap is not on PATH")
     visible = _SYSTEM + _FOR_NETWORK if network else _SYSTEM
     # Twice the processes, so that the supervisor sees the breach and can name it.
     ulimits = (memory_mb * 1024, processes * 2, scratch_mb * 1024)
@@ -72,17 +77,17 @@ def bubblewrap(
         ("--cap-drop", "ALL", "--uid", _NOBODY, "--gid", _NOBODY),
         ("--die-with-parent", "--as-pid-1"),
         *(("--setenv", name, value) for name, value in _ENVIRONMENT.items()),
+        ("--size", scratch_mb * 1024 * 1024, "--tmpfs", "/tmp", "--chdir", "/tmp"),
         *(("--ro-bind-try", path, path) for path in visible),
         *(("--tmpfs", path, "--remount-ro", path) for path in _private_folders(visible)),
         ("--proc", "/proc", "--remount-ro", "/proc"),
         ("--dev", "/dev", "--remount-ro", "/dev"),
-        ("--size", scratch_mb * 1024 * 1024, "--tmpfs", "/tmp", "--chdir", "/tmp"),
         ("--perms", "0500", "--ro-bind-data", program, _SCRIPT_PATH),
         ("--ro-bind-data", transcript, TRANSCRIPT_PATH),
         ("--remount-ro", "/"),
         ("/bin/bash", "-c", _INIT, "sandbox", archive, report, *ulimits),
     ]
-    return [shutil.which("bwrap") or "bwrap", *(str(word) for each in options for word in each)]
+    return [bwrap, *(str(word) for each in options for word in each)]
 
 
 def _private_folders(visible: tuple[str, ...]) -> Iterator[Path]:
