@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, model_validator
 
 from verdictbus._files import Document, FileError, FileModel, mistake, one_of, spelling
-from verdictbus_interceptors.sre._hook import Event, Hook, Options
+from verdictbus_interceptors.sre._hook import Event, Hook, Options, members
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 
@@ -118,7 +118,7 @@ def read_hooks(document: Document) -> list[Hook]:
 
 
 def _read(document: Document) -> Iterator[Hook]:
-    top = _members(document.data)
+    top = members(document.data)
     if "spec" in top:
         manifest = (
             document.validate(_Recipe)
@@ -140,10 +140,6 @@ def _read(document: Document) -> Iterator[Hook]:
 
 
 def _is_global(body: object, kind: object) -> bool:
-    members = _members(body)
-    has_one_hook = "type" in _members(members.get("hook"))
-    return spelling(kind) == "globalhook" or "eventtype" in members or has_one_hook
-
-
-def _members(value: object) -> dict[str, Any]:
-    return {spelling(key): each for key, each in value.items()} if isinstance(value, dict) else {}
+    keys = members(body)
+    has_one_hook = "type" in members(keys.get("hook"))
+    return spelling(kind) == "globalhook" or "eventtype" in keys or has_one_hook

@@ -111,6 +111,11 @@ class Hook:
         return self.agent in (None, agent) and (not self.on_demand or self.name in active)
 
 
+def members(value: object) -> dict[str, Any]:
+    """A mapping's members under their `spelling`. Anything else has none."""
+    return {spelling(key): each for key, each in value.items()} if isinstance(value, dict) else {}
+
+
 @lru_cache(1024)
 def _pattern(matcher: str) -> Any:
     # A model chooses the tool's name, so matching has to take linear time.
