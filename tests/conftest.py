@@ -14,6 +14,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def short_wait_for_reports(monkeypatch):
+    """Many tests end with the gateway gone, and would each wait 2 s for it as their bus closes."""
+    monkeypatch.setattr("verdictbus._agent.link._CLOSE_SECONDS", 0.1)
+
+
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     with Broker(tmp_path_factory.mktemp("broker")) as shared:

@@ -18,11 +18,6 @@ async def is_connected(url, **options):
         return "no gateway" in (await bus.emit_unchecked(context())).verdict.message
 
 
-@pytest.fixture(autouse=True)
-def no_wait_for_reports(monkeypatch):
-    monkeypatch.setattr("verdictbus._agent.link._CLOSE_SECONDS", 0)
-
-
 async def test_a_password_as_an_argument_in_the_url_or_in_the_environment(tmp_path, monkeypatch):
     with Broker(tmp_path, authorization={"user": "ops", "password": "p@ss/word"}) as broker:
         assert await is_connected(broker.url, user="ops", password="p@ss/word")
