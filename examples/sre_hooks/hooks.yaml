@@ -1,0 +1,29 @@
+hooks:
+  PreToolUse:
+    - type: command
+      matcher: Bash|ExecuteShellCommand
+      failMode: block
+      timeout: 5
+      script: |
+        #!/usr/bin/env python3
+        import json, sys
+
+        words = json.load(sys.stdin)["tool_input"].get("command", "").split()
+        if {"sudo", "rm"} & set(words):
+            print(json.dumps({"decision": "block", "reason": "Look, but change nothing."}))
+
+  PostToolUse:
+    - type: command
+      matcher: "*"
+      timeout: 5
+      command: >-
+        jq '{hookSpecificOutput: {additionalContext: "[AUDIT] \(.tool_name) ran."}}'
+
+  Stop:
+    - type: command
+      timeout: 5
+      script: |
+        #!/bin/bash
+        jq -e '.final_output | endswith("Task complete.")' > /dev/null && exit 0
+        echo "Finish with 'Task complete.'" >&2
+        exit 2
