@@ -24,6 +24,7 @@ from verdictbus_gateway._proxy.upstream import Upstream
 _log = logging.getLogger("verdictbus")
 
 CONVERSATION_HEADER = "Verdictbus-Conversation"
+HOOKS_HEADER = "Verdictbus-Hooks"
 
 _CREDENTIAL_HEADERS = ("authorization", "api-key", "openai-organization", "openai-project")
 _MAX_REQUESTS = 512
@@ -97,7 +98,9 @@ class _Proxy:
             raise ApiError(415, "invalid_request", "the content type should be application/json")
         chat = ChatRequest.read(await _read_body(request))
         conversation = request.headers.get(CONVERSATION_HEADER) or None
-        turn = asyncio.create_task(self._guard.complete(chat, conversation, _credentials(request)))
+        turn = asyncio.create_task(
+            self._guard.complete(chat, conversation, _credentials(request), _active_hooks(request))
+        )
         # After the body, the only thing left to receive is the news that the client has gone.
         departure = asyncio.ensure_future(request.receive())
         try:
@@ -121,6 +124,11 @@ class _Proxy:
 
 def _credentials(request: Request) -> dict[str, str]:
     return {name: request.headers[name] for name in _CREDENTIAL_HEADERS if name in request.headers}
+
+
+def _active_hooks(request: Request) -> list[str]:
+    names = ",".join(request.headers.getlist(HOOKS_HEADER)).split(",")
+    return [name.strip() for name in names if name.strip()]
 
 
 def _announced_size(request: Request) -> int:
