@@ -76,6 +76,20 @@ async def test_a_block_after_a_tool_withholds_its_result(rig):
     assert "shell's output" not in dump(guarded.client.calls[1])
 
 
+async def test_a_stop_hook_reads_the_runs_tool_calls_in_the_transcript(rig):
+    command = "jq -r 'select(.stop_hook_active | not).execution_summary' | xargs -r cat | "
+    command += "grep . >&2 && exit 2; exit 0"
+    bus = await start(rig, {"hooks": {"Stop": [{"type": "command", "command": command}]}})
+    guarded = Guarded(bus, [tool_call("lookup", query="2+2"), "4", DONE])
+    await guarded.run(False)
+    assert guarded.client.calls[2][-1].text.splitlines() == [
+        *("[user]", "  hello"),
+        *("[assistant]", '  calls lookup with {"query": "2+2"}'),
+        *("[tool]", "  found 2+2"),
+        *("[assistant]", "  4"),
+    ]
+
+
 async def test_a_named_agents_prompt_hook_sends_a_draft_back(rig):
     hooks = {"Stop": [{"prompt": "Does it end with the marker? $ARGUMENTS"}]}
     document = {"kind": "ExtendedAgent", "metadata": {"name": "support"}, "spec": {"hooks": hooks}}

@@ -106,7 +106,7 @@ def test_a_script_may_fill_64_kb_and_no_more():
     ],
 )
 def test_a_mistake_is_named_with_its_place(hook, problem):
-    with pytest.raises(FileError, match=rf"^hooks.yaml:\d+:\d+: hooks.stop\[0\].*{problem}"):
+    with pytest.raises(FileError, match=rf"^hooks.yaml:\d+:\d+: hooks.Stop\[0\].*{problem}"):
         options(**hook)
 
 
@@ -114,7 +114,7 @@ def test_a_mistake_is_named_with_its_place(hook, problem):
     ("data", "problem"),
     [
         ({"hooks": {"PostToolUse": [RUN]}}, "matcher: a tool hook needs this key"),
-        ({"hooks": {"Stopp": [RUN]}}, "did you mean 'stop'"),
+        ({"hooks": {"Stopp": [RUN]}}, "did you mean 'Stop'"),
         ({"name": "a", "properties": {"hook": {"Stop": [RUN]}}}, "did you mean 'hooks'"),
         ({"metadata": {"name": "a"}, "spec": {}, "hooks": {}}, "hooks: unknown key"),
         ([RUN], "should be a mapping"),

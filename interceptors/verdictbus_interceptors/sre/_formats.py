@@ -13,13 +13,13 @@ Name = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 class _Events(FileModel):
-    stop: list[Options] | None = None
-    pre_tool_use: list[Options] | None = None
-    post_tool_use: list[Options] | None = None
+    Stop: list[Options] | None = None
+    PreToolUse: list[Options] | None = None
+    PostToolUse: list[Options] | None = None
 
     def read(self, owner: str, agent: str | None, *place: str) -> Iterator[Hook]:
         for event in Event:
-            for index, options in enumerate(getattr(self, event.name.lower()) or ()):
+            for index, options in enumerate(getattr(self, event) or ()):
                 where = (*place, "hooks", event.value, index)
                 yield Hook(f"{owner}/{event}[{index}]", event, options, where, agent)
 

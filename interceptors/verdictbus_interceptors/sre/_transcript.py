@@ -25,6 +25,10 @@ def said(content: Any) -> str:
             return ""
         case {"role": str(), "content": inner} if len(content) == 2:
             return said(inner)
+        case {"type": "function_call", "name": str(name), "arguments": arguments}:
+            return f"calls {name} with {as_text(arguments)}"
+        case {"type": "function_result", "result": str(text)} if text and _is_only(text, content):
+            return text
     return content["text"] if _is_text_part(content) else as_text(content)
 
 
@@ -38,6 +42,11 @@ def _entry(message: dict[str, Any]) -> str:
     # Only a heading starts at the margin, so a tool's result cannot pose as the user's approval.
     body = "".join(f"  {line}\n" for line in text.splitlines())
     return f"[{' '.join(str(message.get('role')).split())}]\n{body}"
+
+
+def _is_only(text: str, result: dict[str, Any]) -> bool:
+    """Agent Framework repeats a tool's text under `items`, where there may be more."""
+    return not result.get("exception") and as_text(result.get("items", text)) == text
 
 
 def _is_text_part(part: Any) -> bool:
