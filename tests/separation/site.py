@@ -28,9 +28,9 @@ class Site(Rig):
         super().__init__(self.broker.url, folder, "verdictbus")
         self.exits.callback(self.broker.stop)
 
-    def render(self, **options):
+    def render(self, bindings=BINDINGS, keys=KEYS, **options):
         write_broker_files(
-            Pipeline.load(self.write_pipeline(*BINDINGS, **KEYS)),
+            Pipeline.load(self.write_pipeline(*bindings, **keys)),
             self.folder / "out",
             listen=f"127.0.0.1:{self.broker.port}",
             store=str(self.folder / "data"),
