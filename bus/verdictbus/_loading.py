@@ -32,10 +32,12 @@ def load_object(reference: str, folder: Path) -> Any:
             hint = suggestion(module_name, nearby)
             raise LoadError(f"there is no module {module_name!r} in {folder}{hint}") from None
         raise LoadError(f"importing {module_name} raised {type(error).__name__}: {error}") from None
-    if not hasattr(module, name):
-        names = [each for each in dir(module) if callable(getattr(module, each))]
-        raise LoadError(f"{module_name} has no {name!r}{suggestion(name, names)}")
-    return getattr(module, name)
+    try:
+        return getattr(module, name)
+    except AttributeError:
+        raise LoadError(f"{module_name} has no {name!r}{suggestion(name, dir(module))}") from None
+    except ImportError as error:
+        raise LoadError(str(error)) from None
 
 
 def instantiate(reference: str, config: dict[str, Any], folder: Path) -> Any:

@@ -15,8 +15,8 @@ import msgspec
 
 from verdictbus import ALLOW, AgentContext, ApprovalRequest
 from verdictbus._contract import strict_json
-from verdictbus._contract.approval import resolution_to_wire
 from verdictbus._contract.context import own_target
+from verdictbus._contract.response import answer_to_wire
 from verdictbus._loading import LoadError, instantiate
 from verdictbus._transport.wire import worker_error
 
@@ -114,20 +114,10 @@ class Runner:
         if result is ALLOW:
             return _ALLOW
         try:
-            return strict_json.encode(_to_wire(result))
+            return strict_json.encode(answer_to_wire(result))
         except Exception:
             _log.error("the %s returned a %s that is not JSON", self.role, type(result).__name__)
             return _NOT_A_VERDICT
-
-
-def _to_wire(result: Any) -> object:
-    if hasattr(result, "outcome"):
-        return resolution_to_wire(result)
-    if hasattr(result, "to_wire"):
-        return result.to_wire()
-    if isinstance(result, dict) and hasattr(result.get("verdict"), "to_wire"):
-        return {**result, "verdict": result["verdict"].to_wire()}
-    return result
 
 
 def _decode_context(body: bytes, target_offset: int | None) -> AgentContext:

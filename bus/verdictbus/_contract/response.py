@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from verdictbus._contract.approval import resolution_to_wire
 from verdictbus._contract.canonical import canonical
 from verdictbus._contract.paths import parse_path
 from verdictbus._contract.record import payload_free
@@ -26,6 +27,17 @@ class InterceptorResponse(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def to_wire(self) -> dict[str, Any]:
         return {"verdict": self.verdict.to_wire(), "extensions": self.extensions}
+
+
+def answer_to_wire(result: Any) -> object:
+    """What an interceptor or resolver returned: our types, the SDK's, or plain JSON."""
+    if hasattr(result, "outcome"):
+        return resolution_to_wire(result)
+    if hasattr(result, "to_wire"):
+        return result.to_wire()
+    if isinstance(result, dict) and hasattr(result.get("verdict"), "to_wire"):
+        return {**result, "verdict": result["verdict"].to_wire()}
+    return result
 
 
 def read_response(answer: object) -> InterceptorResponse:

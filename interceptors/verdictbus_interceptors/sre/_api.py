@@ -9,11 +9,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
-from verdictbus_interceptors.sre._formats import read_hooks
 
 from verdictbus import BrokerError
 from verdictbus._contract import strict_json
 from verdictbus._files import MAX_FILE_BYTES, FileError
+from verdictbus_interceptors.sre._formats import read_hooks
 from verdictbus_interceptors.sre._store import HookStore, as_document
 
 _MAX_NAME_LENGTH = 256

@@ -1,0 +1,41 @@
+"""Ready-made interceptors. Each takes its settings from a binding's `config`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from verdictbus_interceptors.policies._budget import Budget
+    from verdictbus_interceptors.policies._egress import Egress
+    from verdictbus_interceptors.policies._pii import RedactPII
+    from verdictbus_interceptors.policies._rules import Rules
+    from verdictbus_interceptors.policies._secrets import Secrets
+    from verdictbus_interceptors.policies._shell import ShellCommands
+    from verdictbus_interceptors.policies._tools import Tools
+
+__all__ = ["Budget", "Egress", "RedactPII", "Rules", "Secrets", "ShellCommands", "Tools"]
+
+# Each is imported when first named, so that none needs another's libraries.
+_MODULES = {
+    "Budget": "_budget",
+    "Egress": "_egress",
+    "RedactPII": "_pii",
+    "Rules": "_rules",
+    "Secrets": "_secrets",
+    "ShellCommands": "_shell",
+    "Tools": "_tools",
+}
+
+
+def __getattr__(name: str) -> type:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        policy: type = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    except ModuleNotFoundError as missing:
+        problem = f"{name} needs {missing.name}: install verdictbus with the extra [policies]"
+        raise ModuleNotFoundError(problem, name=missing.name) from None
+    return policy
+
+
+def __dir__() -> list[str]:
+    return __all__

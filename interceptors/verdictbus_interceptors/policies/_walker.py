@@ -1,0 +1,125 @@
+"""Reaches text wherever frameworks put it: nested parts, keys, and JSON inside strings."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from verdictbus import AgentContext, Decision, Transform, Verdict
+
+Change = Callable[[str], str]
+
+_MAX_JSON_NESTING = 8
+# The shortest card number has twelve digits, and a tool may be given one as a number.
+_LONG_NUMBER = 10**11
+_JSON_START = re.compile(r'\s*+[\[{"]')
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|(?<![\d.eE+-])\d{12,}+(?![.eE])')
+_BASE64 = r"[A-Za-z0-9+/\r\n]*+={0,2}"
+_MEDIA_URI = re.compile(rf"data:(?:image/|audio/|video/|application/pdf)[\w.+-]*+;base64,{_BASE64}")
+_MEDIA_DATA = re.compile(_BASE64)
+_MEDIA_MARKS = {"media_type", "mime_type", "mimeType", "format"}
+_SHORTEST_MEDIA = 256
+
+
+def texts(value: Any) -> list[str]:
+    """Each distinct text in `value`."""
+    found: list[str] = []
+
+    def note(text: str) -> str:
+        found.append(text)
+        return text
+
+    rewrite(value, note)
+    return found
+
+
+def rewrite(value: Any, change: Change) -> Any:
+    """`value` in the same shape, with each text changed. If none changes, it is `value` itself.
+
+    `change` sees each distinct text once. JSON in a string stays valid, and media stay untouched.
+    """
+    return _Walk(change).value(value)
+
+
+def masking(context: AgentContext, change: Change, reason: str) -> Verdict | None:
+    """The transform that applies `change` to the target, or None if it changes nothing."""
+    masked = rewrite(context["target"], change)
+    if masked is context["target"]:
+        return None
+    return Verdict(Decision.TRANSFORM, reason, transform=Transform("$target", masked))
+
+
+class _Walk:
+    def __init__(self, change: Change) -> None:
+        self._change = change
+        self._done: dict[str, str] = {}
+
+    def value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, list):
+            items = [self.value(item) for item in value]
+            return value if _identical(items, value) else items
+        if isinstance(value, dict):
+            return self._members(value)
+        if type(value) is int and abs(value) >= _LONG_NUMBER:
+            changed = self._text(digits := str(value))
+            return value if changed is digits else changed
+        return value
+
+    def _members(self, members: dict[str, Any]) -> dict[str, Any]:
+        keys = [self._text(key) for key in members]
+        values = [
+            value if key == "data" and _is_media(value, members) else self.value(value)
+            for key, value in members.items()
+        ]
+        if _identical(keys, members) and _identical(values, members.values()):
+            return members
+        rebuilt: dict[str, Any] = {}
+        for key, value in zip(keys, values, strict=True):
+            # Two addresses used as keys get the same mask, and neither value may be lost.
+            rebuilt[f"{key} {len(rebuilt) + 1}" if key in rebuilt else key] = value
+        return rebuilt
+
+    def _text(self, text: str, nesting: int = 0) -> str:
+        changed = self._done.get(text)
+        if changed is None:
+            if _MEDIA_URI.fullmatch(text):
+                changed = text
+            elif nesting < _MAX_JSON_NESTING and _is_json(text):
+                # Token by token, which keeps the layout and misses neither of two duplicate keys.
+                changed = _JSON_TOKEN.sub(lambda token: self._token(token[0], nesting + 1), text)
+            else:
+                changed = self._change(text)
+            self._done[text] = changed
+        return text if changed == text else changed
+
+    def _token(self, token: str, nesting: int) -> str:
+        text = msgspec.json.decode(token) if token.startswith('"') else token
+        changed = self._text(text, nesting)
+        return token if changed is text else json.dumps(changed, ensure_ascii=False)
+
+
+def _is_json(text: str) -> bool:
+    if not _JSON_START.match(text):
+        return False
+    try:
+        msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _is_media(value: object, beside: dict[str, Any]) -> bool:
+    return (
+        isinstance(value, str)
+        and len(value) >= _SHORTEST_MEDIA
+        and not _MEDIA_MARKS.isdisjoint(beside)
+        and _MEDIA_DATA.fullmatch(value) is not None
+    )
+
+
+def _identical(new: Any, old: Any) -> bool:
+    return all(one is other for one, other in zip(new, old, strict=True))
