@@ -10,9 +10,14 @@ from verdictbus_gateway._pipeline_file import Audit
 
 _log = logging.getLogger("verdictbus")
 
-BUCKETS = ("cursors", "hooks")
-
 _NANOSECONDS_A_DAY = 86_400 * 10**9
+
+BUCKETS: dict[str, dict[str, object]] = {
+    "cursors": {},
+    "hooks": {},
+    # Longer than any budget's window, and it clears away the counters of ended sessions.
+    "budgets": {"max_age": 32 * _NANOSECONDS_A_DAY},
+}
 
 
 async def create_streams(connection: Connection, audit: Audit) -> None:
@@ -31,8 +36,8 @@ async def create_streams(connection: Connection, audit: Audit) -> None:
     elif any(actual.get(name) != value for name, value in wanted.items()):
         _log.warning("the audit stream's settings are not the file's; run `verdictbus audit setup`")
     # Whoever may create a stream may have it capture any subject, so only gateways do.
-    for purpose in BUCKETS:
-        await Bucket(connection, purpose).create_if_missing(audit.replicas)
+    for purpose, config in BUCKETS.items():
+        await Bucket(connection, purpose).create_if_missing(audit.replicas, **config)
 
 
 async def apply_settings(connection: Connection, audit: Audit) -> None:

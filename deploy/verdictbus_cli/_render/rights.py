@@ -15,6 +15,7 @@ _ASKS = {
     GATEWAY: ["{ns}.audit.*.*.*.*"],
     "agent": ["{ns}.emit.*.{name}", "{ns}.resume.{name}.*", "{ns}.report.{name}"],
     "auditor": ["$KV.{cursors}.{name}"],
+    "interceptor": ["$KV.{budgets}.{name}.*"],
     HOOKS_API: ["$KV.{hooks}.*.*"],
 }
 _SERVES = {
@@ -27,6 +28,7 @@ _SET_UP_BUCKETS = {f"KV_{{{purpose}}}": ["INFO", "CREATE"] for purpose in BUCKET
 _STREAM_VERBS = {
     GATEWAY: {"{audit}": ["INFO", "CREATE"], **_SET_UP_BUCKETS},
     "admin": {"{audit}": ["INFO", "CREATE", "UPDATE", "MSG.GET"], **_SET_UP_BUCKETS},
+    "interceptor": {"KV_{budgets}": ["MSG.GET"]},
     HOOKS_API: {"KV_{hooks}": ["MSG.GET"]},
     HOOK_READER: {"KV_{hooks}": ["MSG.GET"]},
     "auditor": {"{audit}": ["INFO", "MSG.GET"], "KV_{cursors}": ["INFO", "MSG.GET"]},
