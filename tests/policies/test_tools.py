@@ -1,0 +1,87 @@
+import socket
+
+import pytest
+
+from verdictbus.testing import ask, context
+from verdictbus_interceptors.policies import Tools
+
+REFUND = {
+    "$schema": "https://json-schema.org/draft/2020-12/schema",
+    "properties": {"amount": {"$ref": "#/$defs/small"}, "order": {"pattern": "^(a+)+$"}},
+    "additionalProperties": False,
+    "$defs": {"small": {"type": "number", "maximum": 100}},
+}
+
+
+def call(policy, name, **args):
+    return ask(policy, context("pre_tool_call", name=name, args=args)).verdict
+
+
+@pytest.mark.parametrize(
+    ("config", "name", "reason"),
+    [
+        ({"allow": ["read_*"]}, "read_file", None),
+        ({"allow": ["read_*"]}, "READ_file", "tool_denied"),
+        ({"allow": ["read"]}, "read_file", "tool_denied"),
+        ({"allow": []}, "read", "tool_denied"),
+        ({"Allow": ["read"], "Default": "Escalate"}, "write", "tool_escalated"),
+        ({"deny": ["drop_*"]}, "Drop_Table", "tool_denied"),
+        ({"deny": ["drop_*"]}, "read", None),
+        ({"allow": ["*"], "escalate": ["pay"]}, "pay", "tool_escalated"),
+        ({"allow": ["pay"], "escalate": ["pay"], "deny": ["p*"]}, "pay", "tool_denied"),
+    ],
+)
+def test_the_severest_list_that_names_a_tool_decides(config, name, reason):
+    verdict = call(Tools(**config), name)
+    assert verdict.reason == reason
+    assert verdict.decision.permits == (reason is None)
+    assert verdict.is_liftable == (reason == "tool_escalated")
+
+
+@pytest.mark.parametrize("point", ["input", "post_tool_call", "output"])
+def test_other_points_are_allowed(point):
+    assert ask(Tools(default="deny"), context(point)).proceeds
+
+
+def test_arguments_that_fit_the_schema_are_allowed():
+    assert call(Tools(schemas={"refund": REFUND}), "refund", amount=5, order="aa").decision.permits
+
+
+@pytest.mark.parametrize(
+    "args",
+    [{"amount": 101}, {"amount": "PRIVATE"}, {"PRIVATE": 1}]
+    + [{"order": order} for order in ("aa\n", "a" * 100 + "PRIVATE")],
+)
+def test_arguments_that_break_the_schema_are_denied_for_good_and_not_quoted(args):
+    verdict = call(Tools(escalate=["refund"], schemas={"ref*": REFUND}), "refund", **args)
+    assert (verdict.reason, verdict.is_liftable) == ("tool_denied", False)
+    assert "PRIVATE" not in repr(verdict)
+
+
+@pytest.mark.parametrize(
+    ("config", "problem"),
+    [
+        ({}, "at least one"),
+        ({"alow": ["a"]}, "allow"),
+        ({"allow": "a"}, "should be a list"),
+        ({"allow": None}, "should be a list"),
+        ({"default": "maybe"}, "not known"),
+        ({"schemas": {"a": None}}, "not a JSON Schema"),
+        ({"schemas": {"a": {"type": "text"}}}, "schemas.a.type: not a JSON Schema"),
+        ({"schemas": {"a": {"items": {"$ref": "#/$defs/gone"}}}}, "not in this schema"),
+        ({"schemas": {"a": {"pattern": "(?=a)"}}}, "RE2"),
+        ({"schemas": {"a": {"$schema": "urn:other"}}}, "can only be"),
+    ],
+)
+def test_bad_settings_are_refused_at_start(config, problem):
+    with pytest.raises(ValueError, match=problem):
+        Tools(**config)
+
+
+def test_a_remote_reference_is_refused_without_a_connection():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        with pytest.raises(ValueError, match="nothing is fetched"):
+            Tools(schemas={"a": {"$ref": f"http://127.0.0.1:{server.getsockname()[1]}/a"}})
+        with pytest.raises(BlockingIOError):
+            server.accept()
