@@ -1,0 +1,86 @@
+"""The commands here are data for the policy. Nothing runs them."""
+
+import pytest
+
+from verdictbus.testing import ask, context
+from verdictbus_interceptors.policies import ShellCommands
+
+DESTRUCTIVE = [
+    *("rm -fr x", "/bin/rm -r -f x", "rm x --rec --fo", "'r'\"m\" -r\\f x", '"r"\\m -rf x'),
+    *("r\\\nm -rf x", "a | b && (rm -rf x)", 'echo "$(rm -rf x)"', "cat <(rm -rf x)"),
+    *("echo `rm -rf x`", "a | rm >log -rf x", "sudo -u me env A=1 nice -n5 rm -rf x"),
+    *("ls | xargs -I{} rm -rf {}", "find . -exec rm -rf {} \\;", "eval 'rm -rf x'"),
+    *("bash -lc 'rm -rf x'", "sh <<E\nrm -rf x\nE", "sh <<< 'rm -rf x'", "$a; mkfs.ext4 x"),
+    *("echo >/dev/sda", "dd of=//dev/sda", "tee /dev/sda", "timeout 5 rm -rf x"),
+    ["rm", "-rf", "x"],
+    ["bash", "-c", "rm -rf x"],
+]
+HARMLESS = [
+    *('echo "rm -rf"', "ls *.py # rm -rf x", "rm -- -rf", "rm ./*.o", "a >/dev/null 2>&1"),
+    *("cat <<'E'\n$(rm -rf x)\nE", 'git commit -m "$m"', "command -v reboot", "bash build.sh"),
+    *("find . -name '*.o' -exec rm {} +", "export A=1; [ -f x ] && ls \\\n -l"),
+    ["echo", "a; rm -rf x"],
+]
+UNRESOLVED = [
+    *("echo 'a", "$a x", "/bin/r? x", "rm $flags x", "rm *", "rm -{r,f} x", "cat x | sh"),
+    *('eval "$a"', "a\n\\rm -rf x", "cat <<E\n`rm -rf x`\nE", "echo ${a:-`rm -rf x`}"),
+    *("env -S 'rm -rf x'", "ls | xargs rm", "$'\\x72m' -rf x", "sh <(cat x)", "env " * 9 + "ls"),
+    *("time { rm -rf x; }", "echo `a` `rm -rf x`", "ls | sh /dev/stdin", None, 7, [], ["a", 1]),
+]
+
+
+def judge(command, **config):
+    call = context("pre_tool_call", name="Shell", args={"command": command})
+    verdict = ask(ShellCommands(**config), call).verdict
+    return "escalate" if verdict.approval is not None else verdict.decision.value, verdict.reason
+
+
+@pytest.mark.parametrize("command", DESTRUCTIVE)
+def test_a_destructive_command_is_denied_however_it_is_written(command):
+    assert judge(command) == ("deny", "destructive_command")
+
+
+@pytest.mark.parametrize("command", HARMLESS)
+def test_a_harmless_command_is_allowed(command):
+    assert judge(command) == ("allow", None)
+
+
+@pytest.mark.parametrize("command", UNRESOLVED)
+def test_what_cannot_be_resolved_escalates(command):
+    assert judge(command) == ("escalate", "unresolved_command")
+
+
+def test_a_command_past_the_size_limit_escalates():
+    assert judge("a" * (128 * 1024 + 1)) == ("escalate", "unresolved_command")
+
+
+def test_users_rules_add_to_the_defaults_or_replace_them():
+    assert judge("npm publish", deny=[{"command": "npm publish", "reason": "no"}]) == ("deny", "no")
+    assert judge("make -kB", escalate=[{"command": "make", "flags": ["-B"]}])[0] == "escalate"
+    assert judge("git -C x push -f") == ("escalate", "risky_command")
+    assert judge("rm -rf x", default_rules=False)[0] == "allow"
+
+
+def test_an_allow_list_must_cover_every_command():
+    allow = ["ls", "git status"]
+    assert judge("ls -l; git status -s", allow=allow)[0] == "allow"
+    assert judge("PATH=. ls", allow=allow)[0] == "escalate"
+    for command in ("ls $(id)", "git push", "./ls", "sudo ls"):
+        assert judge(command, allow=allow) == ("deny", "command_not_allowed")
+
+
+def test_other_tools_and_points_are_allowed():
+    assert judge("rm -rf x", tools=["console"])[0] == "allow"
+    assert ask(ShellCommands(), context("post_tool_call", name="shell")).proceeds
+
+
+@pytest.mark.parametrize("command", ["rm -rf marker", "$marker", "env --marker", "rm -r marker"])
+def test_no_verdict_quotes_the_command(command):
+    result = ask(ShellCommands(), context("pre_tool_call", name="sh", args={"cmd": command}))
+    assert not result.proceeds
+    assert "marker" not in repr(result.verdict)
+
+
+def test_a_mistaken_rule_is_refused_at_start():
+    with pytest.raises(ValueError, match=r"deny\[0\].flags"):
+        ShellCommands(deny=[{"command": "rm", "flags": ["r"]}])
