@@ -20,6 +20,9 @@ _STREAM_NOT_FOUND = 10059
 _MESSAGE_NOT_FOUND = 10037
 _STREAM_NAME_IN_USE = 10058
 _STORE_FAILED = 10077
+# Newer clusters give the second while another write to the subject is in flight.
+_WRONG_LAST_SEQUENCE = (10071, 10164)
+_LAST_SEQUENCE_HEADER = "Nats-Expected-Last-Subject-Sequence"
 
 
 class StreamError(BrokerError):
@@ -162,3 +165,14 @@ class Bucket:
 
     async def put(self, key: str, value: bytes) -> None:
         await self.stream.append(self.subject(key), value, {})
+
+    async def replace(self, key: str, value: bytes, read: Stored | None) -> bool:
+        """Compare-and-set: False, with nothing written, if the key has changed since `read`."""
+        headers = {_LAST_SEQUENCE_HEADER: str(read.seq if read else 0)}
+        try:
+            await self.stream.append(self.subject(key), value, headers)
+        except StreamError as error:
+            if error.code not in _WRONG_LAST_SEQUENCE:
+                raise
+            return False
+        return True
