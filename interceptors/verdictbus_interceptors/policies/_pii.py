@@ -5,7 +5,7 @@ from functools import partial
 from typing import Annotated, Any
 
 import phonenumbers
-import re2
+import re2  # type: ignore[import-untyped]
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from verdictbus import AgentContext, Decision, Verdict

@@ -130,7 +130,8 @@ def _is_phone(region: str | None, candidate: str) -> bool:
         number = phonenumbers.parse(digits if region else f"+{digits}", region)
     except phonenumbers.NumberParseException:
         return False
-    return phonenumbers.is_valid_number(number)
+    # The first check is much the cheaper.
+    return phonenumbers.is_possible_number(number) and phonenumbers.is_valid_number(number)
 
 
 def _national_shape(region: str) -> str:
