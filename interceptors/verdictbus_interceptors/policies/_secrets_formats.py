@@ -13,7 +13,7 @@ _TOKENS = {
     "anthropic-key": r"(sk-ant-[a-z]+\d\d-[\w-]{40,})",
     "aws-access-key-id": _START + r"((?:AKIA|ASIA)[A-Z0-9]{16})(?:[^A-Za-z0-9]|$)",
     "aws-secret-key": r"""(?i:secret_?access_?key)[\s"'\\]{0,4}[:= ][\s"'\\]{0,4}([\w/+]{40,})""",
-    "azure-client-secret": r"(?:^|[^\w~.-])([\w~.-]{3}[78]Q~[\w~.-]{31,})",
+    "azure-client-secret": r"([\w~.-]{3}[78]Q~[\w~.-]{31,})",
     "azure-key": r"(?:AccountKey|SharedAccessKey)=([A-Za-z0-9+/]{43,}={0,2})",
     "databricks-token": _START + r"(dapi[0-9a-f]{32,})",
     "digitalocean-token": r"(do[opr]_v1_[0-9a-f]{64,})",
@@ -42,7 +42,7 @@ _TOKENS = {
     ),
 }
 
-_URL_PASSWORD = r"""[A-Za-z0-9]:\\?/\\?/[^\s:/?#"<>\[]*:([^\s/"<>]+)@"""
+_URL_PASSWORD = r"""[A-Za-z0-9]:\\?/\\?/[^\s:/?#"<>]*:([^\s/"<>]+)@"""
 _NOT_A_PASSWORD = (
     r"^(?:\$?\{+[\w.]*\}+|\$[A-Z_]+|%(?:\(\w+\))?s|\*+|\[[A-Z_]+\]"  # templates and masks
     r"|(?i:pass(?:wd|word)?|x{3,})"

@@ -7,7 +7,7 @@ from functools import cache
 from math import log2
 from typing import Any
 
-import re2
+import re2  # type: ignore[import-untyped]
 
 Pattern = Any
 Span = tuple[int, int]
@@ -24,6 +24,7 @@ _NEIGHBOURS = (b"", b"\n", b"a", b" ")
 def compiled(regex: str) -> Pattern:
     try:
         pattern = re2.compile(regex.encode(), _OPTIONS)
+        re2.compile(f"(?:{regex})".encode(), _OPTIONS)  # An open \Q would swallow the next rule.
     except re2.error as error:
         # What follows the colon quotes the expression, which may spell out a secret.
         problem = error.args[0].decode(errors="replace").partition(":")[0]

@@ -1,0 +1,72 @@
+"""Random strings in the shapes of secrets, so that none is ever committed."""
+
+import base64
+import random
+from string import ascii_letters, ascii_uppercase, digits
+
+ALNUM = ascii_letters + digits
+URL_SAFE = ALNUM + "-_"
+BASE64 = ALNUM + "+/"
+BASE32 = ascii_uppercase + "234567"
+HEX = digits + "abcdef"
+
+_random = random.Random(7)
+
+
+def chars(count, alphabet=ALNUM):
+    return "".join(_random.choices(alphabet, k=count))
+
+
+def github_token():
+    return "ghp_" + chars(36)
+
+
+def private_key(label="RSA PRIVATE KEY", headers=""):
+    body = "\n".join(chars(64, BASE64) for _ in range(12))
+    return f"-----BEGIN {label}-----\n{headers}{body}\n-----END {label}-----"
+
+
+def _segment(text):
+    return base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
+
+
+def jwt():
+    claims = f'{{"sub":"{chars(8)}"}}'
+    return ".".join([_segment('{"alg":"HS256"}'), _segment(claims), chars(43, URL_SAFE)])
+
+
+def known():
+    """For each built-in rule: the text before a secret, the secret, and the text after it."""
+    bare = {
+        "age-key": "AGE-SECRET-KEY-1" + chars(58, BASE32),
+        "anthropic-key": "sk-ant-api03-" + chars(95, URL_SAFE),
+        "aws-access-key-id": "AKIA" + chars(16, BASE32),
+        "azure-client-secret": chars(3) + "8Q~" + chars(34),
+        "databricks-token": "dapi" + chars(32, HEX),
+        "digitalocean-token": "dop_v1_" + chars(64, HEX),
+        "docker-token": "dckr_pat_" + chars(27, URL_SAFE),
+        "github-token": github_token(),
+        "gitlab-token": "glpat-" + chars(20, URL_SAFE),
+        "google-api-key": "AIza" + chars(35, URL_SAFE),
+        "google-oauth": "GOCSPX-" + chars(28, URL_SAFE),
+        "groq-key": "gsk_" + chars(52),
+        "huggingface-token": "hf_" + chars(34, ascii_letters),
+        "jwt": jwt(),
+        "nats-seed": "SUA" + chars(55, BASE32),
+        "npm-token": "npm_" + chars(36),
+        "openai-key": "sk-proj-" + chars(156, URL_SAFE),
+        "private-key": private_key(),
+        "pypi-token": "pypi-AgE" + chars(150, URL_SAFE),
+        "sendgrid-key": f"SG.{chars(22, URL_SAFE)}.{chars(43, URL_SAFE)}",
+        "shopify-token": "shpat_" + chars(32, HEX),
+        "slack-token": f"xoxb-{chars(12, digits)}-{chars(13, digits)}-{chars(24)}",
+        "stripe-key": "sk_live_" + chars(24),
+        "vault-token": "hvs." + chars(90),
+    }
+    webhook = f"T{chars(8, BASE32)}/B{chars(8, BASE32)}/{chars(24)}"
+    return {rule: ("", secret, "") for rule, secret in bare.items()} | {
+        "aws-secret-key": ("AWS_SECRET_ACCESS_KEY=", chars(40, BASE64), ""),
+        "azure-key": ("AccountKey=", chars(86, BASE64) + "==", ";"),
+        "slack-webhook": ("https://hooks.slack.com/services/", webhook, ""),
+        "url-password": ("postgres://app:", chars(14), "@db.example/app"),
+    }
