@@ -22,6 +22,9 @@ HARMLESS = [
     ["echo", "a; rm -rf x"],
 ]
 UNRESOLVED = [
+    *("a >x\n\\rm -rf x", 'echo "$\\\n(rm -rf x)"', "echo a\\\n#;rm -rf x", "echo \\ #;rm -rf x"),
+    *("cat <<E\nx\n E\necho '\nE\nrm -rf x\n'", "cat <<E'F'\nEF\nrm -rf x\nE'F'"),
+    *("sh -oc pipefail 'rm -rf x'", "[ a > /dev/sda ]", "echo a\r#;rm -rf x"),
     *("echo 'a", "$a x", "/bin/r? x", "rm $flags x", "rm *", "rm -{r,f} x", "cat x | sh"),
     *('eval "$a"', "a\n\\rm -rf x", "cat <<E\n`rm -rf x`\nE", "echo ${a:-`rm -rf x`}"),
     *("env -S 'rm -rf x'", "ls | xargs rm", "$'\\x72m' -rf x", "sh <(cat x)", "env " * 9 + "ls"),
@@ -48,6 +51,11 @@ def test_a_harmless_command_is_allowed(command):
 @pytest.mark.parametrize("command", UNRESOLVED)
 def test_what_cannot_be_resolved_escalates(command):
     assert judge(command) == ("escalate", "unresolved_command")
+
+
+def test_a_program_is_judged_with_its_separate_arguments():
+    call = context("pre_tool_call", name="shell", args={"command": "rm", "args": ["-rf", "x"]})
+    assert ask(ShellCommands(), call).verdict.reason == "destructive_command"
 
 
 def test_a_command_past_the_size_limit_escalates():

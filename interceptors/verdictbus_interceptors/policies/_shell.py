@@ -1,5 +1,6 @@
 """Judges a shell tool's call by the commands that it would run."""
 
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
@@ -18,7 +19,7 @@ from verdictbus_interceptors.policies._shell_rules import (
     writes_device,
 )
 from verdictbus_interceptors.policies._shell_syntax import Command, UnresolvedError, Word, commands
-from verdictbus_interceptors.policies._shell_wrappers import wrapped
+from verdictbus_interceptors.policies._shell_wrappers import program, wrapped
 
 _MAX_CHARACTERS = 128 * 1024
 _MAX_DEPTH = 8
@@ -65,7 +66,7 @@ class ShellCommands:
         if not names:
             yield _unresolved("the call has no readable command")
         for name in names:
-            value = given[name]
+            value = given[name] if name == "args" else _joined(given[name], given.get("args"))
             parts = value if isinstance(value, list) else [value]
             if not parts or not all(isinstance(part, str) and "\0" not in part for part in parts):
                 yield _unresolved("the call has no readable command")
@@ -108,20 +109,30 @@ class ShellCommands:
     def _program(self, words: list[Word]) -> Iterator[Verdict]:
         if not words[0].exact:
             raise UnresolvedError("a program's name is not literal")
-        for rule in self._deny:
-            if (match := rule.match(words)) is Match.YES:
+        name, arguments = program(words[0]), words[1:]
+        for rule in (rule for rule in self._deny if rule.covers(name)):
+            if (match := rule.match(arguments)) is Match.YES:
                 reason = rule.reason or "destructive_command"
                 yield Verdict(Decision.DENY, reason, "A rule forbids this command.")
             elif match is Match.MAYBE:
                 yield _unresolved("an argument is not literal")
-        for rule in self._escalate:
-            if (match := rule.match(words)) is Match.YES:
+        for rule in (rule for rule in self._escalate if rule.covers(name)):
+            if (match := rule.match(arguments)) is Match.YES:
                 yield _escalation(rule.reason or "risky_command", "This command needs approval.")
             elif match is Match.MAYBE:
                 yield _unresolved("an argument is not literal")
         is_listed = any(words[: len(start)] == start for start in self._allowed)
         if self._settings.allow is not None and not is_listed:
             yield Verdict(Decision.DENY, "command_not_allowed", "A command is not on the list.")
+
+
+def _joined(command: Any, args: Any) -> Any:
+    """Some tools take the program in one argument, and the rest in `args`."""
+    if not args:
+        return command
+    if isinstance(command, str) and isinstance(args, list) and re.fullmatch(r"[\w./-]+", command):
+        return [command, *args]
+    return None
 
 
 def _unresolved(why: str) -> Verdict:

@@ -10,7 +10,6 @@ from pydantic import Field
 
 from verdictbus._files import FileModel
 from verdictbus_interceptors.policies._shell_syntax import Word
-from verdictbus_interceptors.policies._shell_wrappers import program
 
 Phrase = Annotated[str, Field(pattern=r"^[^\s/]+( \S+)*$")]
 _Flag = Annotated[str, Field(pattern=r"^-[^\s|]+(\|-[^\s|]+)*$")]
@@ -27,14 +26,13 @@ class Rule(FileModel):
     command: Phrase
     flags: tuple[_Flag, ...] = ()
     operands: tuple[str, ...] = ()
-    reason: str | None = Field(None, pattern=r"^[a-z][a-z0-9_]*$")
+    reason: str | None = Field(default=None, pattern=r"^[a-z][a-z0-9_]*$")
 
-    def match(self, words: list[Word]) -> Match:
-        name, _, subcommands = self.command.partition(" ")
-        if not fnmatchcase(program(words[0]), name.lower()):
-            return Match.NO
-        arguments = words[1:]
-        found = [_subcommands(subcommands.split(), arguments)]
+    def covers(self, program: str) -> bool:
+        return fnmatchcase(program, self.command.split()[0].lower())
+
+    def match(self, arguments: list[Word]) -> Match:
+        found = [_subcommands(self.command.split()[1:], arguments)]
         found += (_flag(spellings.split("|"), arguments) for spellings in self.flags)
         found += (_operand(pattern, arguments) for pattern in self.operands)
         return min(found)

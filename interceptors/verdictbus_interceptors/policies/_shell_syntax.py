@@ -1,8 +1,10 @@
 """Reads a Bash script into its simple commands, with their words unquoted."""
 
 import re
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import tree_sitter_bash
@@ -11,6 +13,7 @@ from tree_sitter import Language, Node, Parser
 _BASH = Language(tree_sitter_bash.language())
 _ENDS_IN_COMMAND = {"pipeline", "list", "negated_command"}
 _BUILTINS = {"declaration_command", "unset_command"}
+_ONE_LINE = {"command", "file_redirect", "redirected_statement", "word", *_BUILTINS}
 _PLAIN = {"word", "number", "variable_name"}
 _JOINED = {"concatenation", "command_name"}
 _CONTINUATIONS = re.compile(rb"(?:\\\n)*+")
@@ -18,6 +21,10 @@ _NEWLINE = re.compile(rb"(?<!\\)\n")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\\n])')
 _BEFORE_PATTERN = re.compile(r"(?:\\.|\{\}|[^\\*?\[{$])*+", re.DOTALL)
+# The grammar takes these for spaces, which would hide a substitution or start a false comment.
+_MISREAD = re.compile(r"[$<>]\\\n|\S\\\n(?:#|\\\n)|\\[ \t]#|[\r\v\f]#|\\\r")
+_DELIMITER = re.compile(r"""\\?([\w.-]+)|'([\w. -]+)'|"([\w. -]+)\"""")
+_MAX_PIPES = 1000
 _SUBSTITUTION = re.compile(r"`|\$\(")
 
 
@@ -45,7 +52,12 @@ class Command:
 def commands(script: str) -> Iterator[Command | UnresolvedError]:
     """Every command at any depth. Doubts are yielded, so that none hides a later command."""
     source = script.encode()
-    root = Parser(_BASH).parse(source).root_node
+    root = _parse(source)
+    if root is None:
+        yield UnresolvedError("it is too complex to parse")
+        return
+    if _MISREAD.search(script):
+        yield UnresolvedError("it has spacing that the parser may misread")
     if root.has_error:
         yield UnresolvedError("it does not parse")
     redirects: dict[int, list[Node]] = {}
@@ -54,6 +66,8 @@ def commands(script: str) -> Iterator[Command | UnresolvedError]:
         node = pending.pop()
         kind, children = node.type, node.named_children
         pending += children
+        if kind in _ONE_LINE and _spans_lines(node, source):
+            yield UnresolvedError("a line starts with a backslash")
         if kind == "redirected_statement":
             # The grammar hangs a command's redirections, and the words after them, on its list.
             body = children[0]
@@ -62,30 +76,69 @@ def commands(script: str) -> Iterator[Command | UnresolvedError]:
             redirects.setdefault(body.id, []).extend(node.children_by_field_name("redirect"))
         elif kind == "command" or kind in _BUILTINS:
             parts = node.children + redirects.pop(node.id, [])
-            yield from _command(parts, source)
+            yield _command(parts, source)
         elif kind == "file_redirect" and ">" in "".join(part.type for part in node.children):
             target = _words(node.children_by_field_name("destination"), source)
             yield Command([], writes=target[:1])
         elif kind in ("variable_assignment", "for_statement"):
             yield Command([], assigns=True)
+        elif kind == "test_command" and _text(node).startswith("[ ") and ">" in _text(node):
+            yield UnresolvedError("a test may redirect its output")
+        elif kind == "heredoc_redirect" and not _ends_clearly(node, source):
+            yield UnresolvedError("a here-document's end is not clear")
         elif _hides_substitution(node):
             yield UnresolvedError("a substitution cannot be read")
 
 
-def _command(parts: list[Node], source: bytes) -> Iterator[Command | UnresolvedError]:
+def _parse(source: bytes) -> Node | None:
+    """Some input takes the parser quadratic time, so it gets a budget that is linear."""
+    if source.count(b"|") > _MAX_PIPES:
+        return None
+    deadline = time.thread_time() + 0.05 + len(source) * 1e-5
+
+    def read(offset: int, _point: object) -> bytes:
+        return source[offset : offset + 256] if time.thread_time() < deadline else b""
+
+    Parser(_BASH).parse(read)
+    # A tree that was read in pieces would call `read` again for each node's text.
+    return Parser(_BASH).parse(source).root_node if time.thread_time() < deadline else None
+
+
+def _spans_lines(node: Node, source: bytes) -> bool:
+    """The grammar joins a line that starts with a backslash to the line before it."""
+    gaps = ((one.end_byte, other.start_byte + 1) for one, other in pairwise(node.children))
+    is_word = node.type == "word"
+    spans = [(node.start_byte, node.end_byte)] if is_word else gaps
+    return any(_NEWLINE.search(source, start, end) for start, end in spans)
+
+
+def _ends_clearly(heredoc: Node, source: bytes) -> bool:
+    """The grammar ends a here-document at lines where Bash does not."""
+    parts = {part.type: part for part in heredoc.children}
+    start, end = parts.get("heredoc_start"), parts.get("heredoc_end")
+    if not start or not end or not (mark := _DELIMITER.fullmatch(_text(start))):
+        return False
+    delimiter = mark[mark.lastindex or 0].encode()
+    lines = source[start.end_byte : end.end_byte].split(b"\n")[1:]
+    lines = [line.lstrip(b"\t") if "<<-" in parts else line for line in lines]
+    return (
+        lines[-1:] == [delimiter]
+        and lines.count(delimiter) == 1
+        and source[end.end_byte : end.end_byte + 1] in b"\n"
+        and source[start.end_byte : start.end_byte + 1].isspace()
+        and (_is_quoted(heredoc) or not any(line.endswith(b"\\") for line in lines))
+    )
+
+
+def _command(parts: list[Node], source: bytes) -> Command:
     nodes: list[Node] = []
     inputs: list[Word] = []
-    end = parts[0].start_byte
     for part in parts:
-        # The grammar joins a line that starts with a backslash to the line before it.
-        if _NEWLINE.search(source, end, part.start_byte + 1):
-            yield UnresolvedError("a line starts with a backslash")
-        end = part.end_byte
         if part.type.endswith("_redirect"):
             _redirect(part, nodes, inputs)
         elif part.type not in ("variable_assignment", "comment"):
             nodes.append(part)
-    yield Command(_words(nodes, source), inputs[0] if len(inputs) == 1 else UNKNOWN)
+    return Command(_words(nodes, source), inputs[0] if len(inputs) == 1 else UNKNOWN)
 
 
 def _redirect(node: Node, arguments: list[Node], inputs: list[Word]) -> None:
@@ -147,8 +200,8 @@ def _word(*nodes: Node) -> Word:
     # An unquoted expansion can split into any number of words.
     if any(piece.type.endswith(("expansion", "command_substitution")) for piece in pieces):
         return UNKNOWN
-    if "".join(map(_text, pieces)) == "{}":
-        return Word("{}")
+    if all(piece.type in _PLAIN for piece in pieces):
+        return _bare("".join(map(_text, pieces)))
     known = []
     for piece in pieces:
         text, exact = _unquote(piece)
@@ -166,8 +219,7 @@ def _pieces(nodes: tuple[Node, ...] | list[Node]) -> Iterator[Node]:
 def _unquote(node: Node) -> Word:
     text = _text(node)
     if node.type in _PLAIN or not node.is_named:
-        literal = "".join(_BEFORE_PATTERN.findall(text)[:1])
-        return Word(_unescape(_ESCAPE, literal), literal == text)
+        return _bare(text)
     if node.type == "raw_string":
         return Word(text[1:-1])
     if node.type == "ansi_c_string":
@@ -180,6 +232,11 @@ def _unquote(node: Node) -> Word:
         end = expansions[0].start_byte - node.start_byte if expansions else -1
         return Word(_unescape(_ESCAPE_IN_QUOTES, text.encode()[1:end].decode()), not expansions)
     return UNKNOWN
+
+
+def _bare(text: str) -> Word:
+    literal = _BEFORE_PATTERN.findall(text)[0]
+    return Word(_unescape(_ESCAPE, literal), literal == text)
 
 
 def _unescape(escape: re.Pattern[str], text: str) -> str:

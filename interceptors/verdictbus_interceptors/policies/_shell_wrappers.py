@@ -1,5 +1,6 @@
 """Finds what a program such as `sudo`, `xargs` or `bash -c` goes on to run."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -58,6 +59,8 @@ def wrapped(command: Command) -> Iterator[Command | str]:
         raise UnresolvedError("a program runs commands that cannot be read")
     if name in _SHELLS:
         options, rest = _options(arguments, _SHELL_OPTIONS)
+        if any(re.match(r"[-+]\w*[oO]\w", word.text) for word in arguments):
+            raise UnresolvedError("a shell's options are ambiguous")
         if "-c" in options:
             yield _script(rest[:1])
         elif "-s" in options or not rest:
