@@ -1,9 +1,11 @@
 import codecs
 import json
+import subprocess
+import sys
 
 import pytest
 
-from support.processes import run_cli
+from support.processes import environment, run_cli
 
 
 def test_init_writes_a_pipeline_that_check_accepts_with_no_warning(tmp_path):
@@ -13,8 +15,26 @@ def test_init_writes_a_pipeline_that_check_accepts_with_no_warning(tmp_path):
 
     assert result.returncode == 0
     rows = [line.split() for line in result.stdout.splitlines()]
-    assert ["pre_tool_call", "enforce", "refund-limit"] in rows
+    assert ["pre_tool_call", "enforce", "secrets,", "refund-limit,", "budget"] in rows
     assert "warning" not in result.stdout
+
+
+@pytest.mark.parametrize("command", ["demo", "try pipeline.yaml context.json"])
+def test_the_demo_and_the_starter_need_no_extra(starter, command):
+    extras = ["jsonschema", "cel_expr_python", "tree_sitter", "presidio_analyzer", "agent_hooks"]
+    without_extras = (
+        f"import sys; sys.modules.update(dict.fromkeys({extras}));"
+        "from verdictbus_cli._app import main; main()"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", without_extras, *command.split()],
+        cwd=starter,
+        env=environment(PATH=str(starter)),
+        capture_output=True,
+        text=True,
+    )
+
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_init_writes_nothing_where_it_would_overwrite(tmp_path):

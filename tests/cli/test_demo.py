@@ -12,12 +12,12 @@ def test_the_demo_tells_the_same_story_with_or_without_a_broker(has_broker, tmp_
     assert opening.startswith("Starting nats" if has_broker else "nats-server is not installed")
     assert "\n" not in opening
     assert allow.endswith("allowed")
-    assert block.endswith("denied: destructive_command")
+    assert block.endswith("denied: tool_denied")
     assert stream.endswith("Questions go to [email], who is on call.")
     assert "denied: host_error:" in silence
     assert silence.endswith("allowed")
     assert trail.count("ops-agent") == 7
-    assert "deny destructive_command by shell-guard" in trail
+    assert "deny tool_denied by tool-guard" in trail
     assert "bob" not in trail
-    assert "rm -rf" not in trail
+    assert "orders" not in trail
     assert not list(tmp_path.iterdir())

@@ -43,10 +43,10 @@ def test_up_serves_the_starter_agent_restarts_a_crashed_worker_and_leaves_no_chi
     assert agent.splitlines() == [
         "refunding 40",
         "not refunding 900: refund_too_large",
-        "One refund is on its way.",
+        "Receipt sent to [email] today.",
     ]
     assert status == 0
-    assert len(children) == 3
+    assert len(children) == 6
     assert not any(map(is_running, children))
 
 

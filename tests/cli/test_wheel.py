@@ -13,4 +13,4 @@ def test_the_wheel_holds_the_files_that_init_and_demo_read(tmp_path):
         packed = set(wheel.namelist())
     starter = ("agent.py", "context.json", "pipeline.yaml", "policies.py")
     assert packed >= {f"verdictbus_cli/_starter/{name}" for name in starter}
-    assert packed >= {"verdictbus_cli/_demo/pipeline.yaml", "verdictbus_cli/_demo/guards.py"}
+    assert "verdictbus_cli/_demo/pipeline.yaml" in packed

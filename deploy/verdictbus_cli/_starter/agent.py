@@ -20,7 +20,7 @@ async def main() -> None:
                     raise
                 print(f"not refunding {amount}: {blocked.verdict.reason}")
 
-        async for chunk in session.output_stream(["One refund ", "is on its way."]):
+        async for chunk in session.output_stream(["Receipt sent to ann@", "example.com today."]):
             print(chunk, end="")
         print()
 
