@@ -1,0 +1,123 @@
+"""Finds the host of every URL in a text, in linear time.
+
+The text may be prose, Markdown, HTML, a command or one bare URL, and each ends a URL somewhere
+else. So a host is read both to the end of its word and to the end of whatever encloses it.
+"""
+
+import html
+import re
+from collections.abc import Iterator, Mapping
+from itertools import chain, pairwise
+
+# Browsers drop tabs and newlines anywhere in a URL.
+_GAP = r"[\t\r\n]*+"
+_NO_GAPS = str.maketrans("", "", "\t\r\n")
+_WEB_SCHEME = "|".join(_GAP.join(f"{name}:") for name in ("http", "https", "ws", "wss", "ftp"))
+_START = re.compile(
+    rf"""
+    (?: (?P<opener> \A | \][(:] | \burl\ *+[(=] | ["'<=] ) [\x00-\x20]*+ )?
+    (?: \b (?P<web> {_WEB_SCHEME} )
+      | (?<![\w+.-]) (?P<other> [\w+.-]*+: ) (?=//)
+      | (?<![\w+./\\]) (?= [/\\] {_GAP} [/\\] ) )
+    (?P<slashes> (?: {_GAP} [/\\] )*+ )
+    """,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+_LOCAL_SCHEMES = {"file:", "sqlite:", "unix:"}
+
+_WORD = re.compile(r"[^/?# \t\r\n]*+")
+_TO_PATH = re.compile(r"[^/?#]*+")
+_UNENCLOSED = (None, "=", "]:")
+# How far the authority can reach, by the last character of the opener.
+_ENCLOSED = {
+    opener: re.compile(rf"[^/?#{closer}]*+")
+    for opener, closer in {'"': '"', "'": "'", "<": ">", "(": ")"}.items()
+}
+
+_PUNCTUATION = r"""[.,;:!*~'"`)\]}\u2019\u201d\u2026\u3002\uff09\uff0c]*+"""
+_HOST = r"\[[0-9a-fA-F:.]++\] | [\w-]++ (?:\.[\w-]++)*+"
+_AUTHORITY = re.compile(rf"(?P<host>{_HOST}) \.? (?::[0-9]++)? {_PUNCTUATION}", re.VERBOSE)
+# A tag, a pipe or the second half of a Markdown link may follow with no space.
+_AUTHORITY_IN_TEXT = re.compile(
+    rf"{_AUTHORITY.pattern} (?: (?:[<>|] | (?<=\])\() [^@\\]*+ )?", re.VERBOSE
+)
+_MENTION = re.compile(rf"{_PUNCTUATION}(?:[ \t\r\n]|\Z)")
+# What tells //example.com from a comment, a division or a regular expression.
+_HOST_SIGN = re.compile(
+    r"[.\u3002\uff0e\uff61][\w\x80-\U0010ffff-]|%\w|\[[0-9a-f]*+:|\A(?:0x|\d{8})", re.IGNORECASE
+)
+_BARE_NAME = re.compile(r"[\w-]++\.?(?::\d*+)?(?:>.*)?")
+
+_ESCAPE = re.compile(r"\\:|&#([xX]?)0*([0-9a-fA-F]{1,8});?|&\w{1,32};")
+# An escaped delimiter ends nothing, so it must not look like one once it is decoded.
+_INERT = str.maketrans(dict.fromkeys("\"'<>() \t\r\n", "\ufffd"))
+
+
+def hosts(text: str) -> Iterator[str]:
+    """Each host, as written. Raises ValueError at a URL that parsers could disagree about."""
+    yield from _hosts(text)
+    if _ESCAPE.search(text):
+        decoded = {
+            _decoded(text, _INERT),
+            _decoded(text, {**_INERT, **_NO_GAPS}),
+            _decoded(text, {}),
+        }
+        for reading in decoded - {text}:
+            yield from _hosts(reading)
+
+
+def _decoded(text: str, table: Mapping[int, str | int | None]) -> str:
+    def decode(escape: re.Match[str]) -> str:
+        if escape[0] == "\\:":
+            return ":"
+        # Without its leading zeros, of which browsers take more than int() does.
+        entity = f"&#{escape[1]}{escape[2]}{';' * escape[0].endswith(';')}"
+        return html.unescape(entity if escape[2] else escape[0]).translate(table)
+
+    return _ESCAPE.sub(decode, text)
+
+
+def _hosts(text: str) -> Iterator[str]:
+    for start, following in pairwise(chain(_START.finditer(text), [None])):
+        if start is None or not _is_url(start, following.end() if following else len(text)):
+            continue
+        if start["slashes"] != "//":
+            raise ValueError("a host must follow exactly two slashes")
+        # Both readings stop at a slash, so no two URLs are read over the same text.
+        word, enclosed = _readings(start, len(text))
+        if "@" in enclosed:
+            raise ValueError("userinfo")
+        readings = [_AUTHORITY_IN_TEXT.fullmatch(word)]
+        if start["opener"] not in _UNENCLOSED:
+            readings.append(_AUTHORITY.fullmatch(enclosed.partition(" ")[0]))
+        for authority in readings:
+            if not authority:
+                raise ValueError("more than a host and a port")
+            yield authority["host"]
+
+
+def _readings(start: re.Match[str], limit: int) -> tuple[str, str]:
+    """The authority to the end of its word, and to the end of what encloses it."""
+    opener = start["opener"]
+    reach = _WORD if opener in _UNENCLOSED else _ENCLOSED.get(opener[-1:], _TO_PATH)
+    word, enclosed = (each.match(start.string, start.end(), limit) for each in (_WORD, reach))
+    assert word and enclosed  # Both patterns match empty text.
+    return word[0], enclosed[0].translate(_NO_GAPS).strip(" ")
+
+
+def _is_url(start: re.Match[str], limit: int) -> bool:
+    text, end, opener = start.string, start.end(), start["opener"]
+    if start["web"] or start["other"]:
+        if start["slashes"] == "///" and (start["other"] or "").lower() in _LOCAL_SCHEMES:
+            return False
+        # Prose may speak of "https://" itself.
+        is_empty = opener is None or (opener in ("'", '"') and text.startswith(opener, end))
+        return not (is_empty and _MENTION.match(text, end))
+    word, enclosed = _readings(start, limit)
+    enclosed = enclosed.rpartition("@")[2]
+    if " " in enclosed:
+        enclosed = ""
+    if _HOST_SIGN.search(word) or _HOST_SIGN.search(enclosed):
+        return True
+    # A name with no dot counts only where a link would stand.
+    return opener is not None and "/" in start["slashes"] and bool(_BARE_NAME.fullmatch(enclosed))
