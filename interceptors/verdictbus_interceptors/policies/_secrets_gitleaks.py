@@ -70,13 +70,11 @@ class _Rule(FileModel):
             *filter(None, (self.allowlist, *self.allowlists)),
             *(each for each in shared if not each.target_rules or self.id in each.target_rules),
         ]
-        # Only ASCII is compared without regard to case, so other keywords must not rule a text out.
-        keywords = self.keywords if all(map(str.isascii, self.keywords)) else ()
         return Rule(
             self.id,
             compiled(regex),
             self.secret_group,
-            [word.encode().lower() for word in keywords],
+            [word.lower() for word in self.keywords],
             self.entropy,
             [each.build() for each in allowlists],
         )

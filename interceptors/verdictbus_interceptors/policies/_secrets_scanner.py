@@ -54,12 +54,12 @@ class Allowlist:
         return (matched and stopped) if self.needs_both else (matched or stopped)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     id: str
     pattern: Pattern
     group: int = 0
-    keywords: Sequence[bytes] = ()
+    keywords: Sequence[str] = ()
     entropy: float = 0
     allowlists: Sequence[Allowlist] = ()
 
@@ -87,7 +87,7 @@ class Rule:
 
 class Scanner:
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rules = rules
+        self._keywords = [(word, rule) for rule in rules for word in rule.keywords or [""]]
         # One search clears most texts. (re2.Set reports running out of memory as "no match".)
         self._any_rule = re2.compile(b"|".join(map(_trigger, rules)), _OPTIONS)
 
@@ -100,12 +100,8 @@ class Scanner:
     def _candidates(self, text: bytes) -> list[Rule]:
         if not self._any_rule.search(text):
             return []
-        lowered = text.lower()
-        return [
-            rule
-            for rule in self._rules
-            if not rule.keywords or any(word in lowered for word in rule.keywords)
-        ]
+        lowered = text.decode().lower()
+        return list(dict.fromkeys(rule for word, rule in self._keywords if word in lowered))
 
 
 class _LineMatcher:
@@ -128,7 +124,7 @@ class _LineMatcher:
 
 def _trigger(rule: Rule) -> bytes:
     if rule.keywords:
-        return b"(?i:%b)" % b"|".join(map(re2.escape, rule.keywords))
+        return f"(?i:{'|'.join(map(re2.escape, rule.keywords))})".encode()
     return b"(?:%b)" % rule.pattern.pattern
 
 
