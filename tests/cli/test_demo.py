@@ -12,12 +12,12 @@ def test_the_demo_tells_the_same_story_with_or_without_a_broker(has_broker, tmp_
     assert opening.startswith("Starting nats" if has_broker else "nats-server is not installed")
     assert "\n" not in opening
     assert allow.endswith("allowed")
-    assert block.endswith("denied: tool_denied")
+    assert block.endswith("denied: secret_found")
     assert stream.endswith("Questions go to [email], who is on call.")
     assert "denied: host_error:" in silence
     assert silence.endswith("allowed")
     assert trail.count("ops-agent") == 7
-    assert "deny tool_denied by tool-guard" in trail
+    assert "deny secret_found by secrets" in trail
     assert "bob" not in trail
-    assert "orders" not in trail
+    assert "ghp_" not in trail
     assert not list(tmp_path.iterdir())

@@ -1,15 +1,15 @@
 """What the demo's agent does, and what is said about it."""
 
 from collections.abc import AsyncIterator
+from secrets import token_hex
 from typing import Protocol
 
 from verdictbus import AuditEvent, Bus, InterceptionBlocked, Session
 from verdictbus_cli._audit_commands import show_event
 from verdictbus_cli._terminal import say
 
-_GUARD = "tool-guard"
-_TOOLS = ["count_rows", "drop_table"]
-_CHUNKS = ("All is well. ", "Questions go to bob@", "example.com", ", who is on call.")
+_GUARD = "secrets"
+_CHUNKS = ("Disk is fine. ", "Questions go to bob@", "example.com", ", who is on call.")
 
 
 class Stage(Protocol):
@@ -23,12 +23,12 @@ class Stage(Protocol):
 
 
 async def tell(stage: Stage) -> None:
-    async with stage.bus.session(agent_id="ops-agent", tools_registered=_TOOLS) as session:
+    async with stage.bus.session(agent_id="ops-agent", tools_registered=["shell"]) as session:
         _scene("1. A harmless tool call is allowed")
-        await _call(session, "count_rows")
+        await _run_shell(session, "df -h")
 
-        _scene("2. A dangerous one is blocked before it runs")
-        await _call(session, "drop_table")
+        _scene("2. One that would leak a token is blocked before it runs")
+        await _run_shell(session, f"echo ghp_{token_hex(18)}")
 
         _scene("3. A streamed answer is held back until it has been redacted")
         say("   the model streams  ", (" | ".join(_CHUNKS), "dim"))
@@ -37,10 +37,10 @@ async def tell(stage: Stage) -> None:
 
         _scene(f"4. Silence is a denial: the {_GUARD} worker is killed")
         await stage.kill(_GUARD)
-        await _call(session, "count_rows")
+        await _run_shell(session, "df -h")
         say("   the worker comes back")
         await stage.revive(_GUARD)
-        await _call(session, "count_rows")
+        await _run_shell(session, "df -h")
 
     _scene("5. The audit trail has every decision, and none of the content")
     async for event in stage.trail():
@@ -52,10 +52,10 @@ def _scene(title: str) -> None:
     say((title, "bold"))
 
 
-async def _call(session: Session, tool: str) -> None:
-    call = f"   {tool}(orders)  "
+async def _run_shell(session: Session, command: str) -> None:
+    call = f"   shell: {command:<7} "
     try:
-        await session.pre_tool_call(call_id="call", name=tool, args={"table": "orders"})
+        await session.pre_tool_call(call_id="call", name="shell", args={"command": command})
     except InterceptionBlocked as blocked:
         verdict = blocked.verdict
         detail = f" ({verdict.message})" if blocked.is_host_error else ""

@@ -1,0 +1,59 @@
+"""The pages on the ready-made policies keep up with the code, and their examples work."""
+
+import re
+import runpy
+
+import pytest
+import yaml
+
+from support.processes import ROOT
+from verdictbus import testing
+from verdictbus_gateway._pipeline_file import PipelineFile
+from verdictbus_interceptors import policies
+from verdictbus_interceptors.policies._budget_settings import Settings
+
+FOLDER = ROOT / "docs/policies"
+INDEX = (FOLDER / "README.md").read_text()
+PAGES = dict(re.findall(r"^\| \[`(\w+)`\]\((.+?)\)", INDEX, re.M))
+
+
+def blocks(text, language):
+    return re.findall(rf"^```{language}.*?\n(.*?)^```$", text, re.M | re.S)
+
+
+def bindings_in(page):
+    for block in map(yaml.safe_load, blocks((FOLDER / page).read_text(), "yaml")):
+        yield from block if isinstance(block, list) else block.get("interceptors", [block])
+
+
+def test_the_index_lists_every_policy_and_every_page():
+    assert sorted(PAGES) == policies.__all__
+    assert {"README.md", *PAGES.values()} == {page.name for page in FOLDER.glob("*.md")}
+
+
+@pytest.mark.parametrize("page", ["README.md", *PAGES.values()])
+def test_each_page_shows_a_binding_that_its_policy_accepts(page, tmp_path, monkeypatch):
+    (tmp_path / "gitleaks.toml").write_text("[[rules]]\nid = 'own'\nregex = 'own-[0-9]{8}'\n")
+    monkeypatch.chdir(tmp_path)
+    own = {each: f"{policies.__name__}:{name}" for name, each in PAGES.items()}.get(page)
+    bindings = list(bindings_in(page))
+    assert bindings
+    for shown in bindings:
+        binding = {"id": "example", "run": own} | shown
+        PipelineFile.model_validate({"interceptors": [binding]})
+        module, name = binding["run"].split(":")
+        assert module == policies.__name__
+        getattr(policies, name)(**binding.get("config", {}))
+
+
+def test_every_budget_setting_and_testing_name_is_documented():
+    page = (FOLDER / "budget.md").read_text()
+    assert [key for key in Settings.model_fields if f"| `{key}` |" not in page] == []
+    assert [name for name in testing.__all__ if f"| `{name}" not in INDEX] == []
+
+
+def test_the_example_test_has_five_lines_and_passes(tmp_path):
+    (example,) = blocks(INDEX, "python")
+    assert len(list(filter(None, example.splitlines()))) == 5
+    (tmp_path / "example.py").write_text(example)
+    runpy.run_path(tmp_path / "example.py")["test_the_shell_is_denied"]()
