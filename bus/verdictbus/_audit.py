@@ -27,6 +27,17 @@ _RETRY_SECONDS = 0.5
 Result = TypeVar("Result")
 
 
+class ApprovalEvent(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Who decided an approval, when and why."""
+
+    id: str
+    outcome: str
+    """`approve`, `reject` or `expired`."""
+    by: str
+    at: str
+    note: str | None = None
+
+
 class AuditEvent(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """A record, and beside it what the record's closed schema has no room for."""
 
@@ -44,6 +55,7 @@ class AuditEvent(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     duration_ms: float | None = None
     timings_ms: dict[str, float] = {}
     """How long each interceptor took to answer."""
+    approvals: tuple[ApprovalEvent, ...] = ()
     position: int | None = None
     """The event's sequence number in the stream. The reader sets it."""
 

@@ -18,9 +18,12 @@ class Capacity:
     def take(self, size: int) -> bool:
         if self.count >= self.max_count or self._bytes + size > self.max_bytes:
             return False
+        self.force(size)
+        return True
+
+    def force(self, size: int) -> None:
         self.count += 1
         self._bytes += size
-        return True
 
     def give_back(self, size: int) -> None:
         self.count -= 1

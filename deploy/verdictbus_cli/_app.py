@@ -5,9 +5,11 @@ import sys
 import typer
 
 from verdictbus import BrokerError
+from verdictbus._approvals import CannotDecide
 from verdictbus._files import FileError
 from verdictbus._loading import LoadError
 from verdictbus_cli import _audit_commands, _authoring, _proxy_command, _services, _stack, _status
+from verdictbus_cli._approval_commands import approvals
 from verdictbus_cli._children import StartError
 from verdictbus_cli._demo.stages import demo
 from verdictbus_cli._hooks_api_command import hooks_api
@@ -39,6 +41,7 @@ audit.command()(_audit_commands.verify)
 audit.command()(_audit_commands.report)
 audit.command()(_audit_commands.setup)
 app.add_typer(audit, name="audit")
+app.add_typer(approvals, name="approvals")
 app.add_typer(render, name="render")
 
 
@@ -46,7 +49,7 @@ def main() -> None:
     start_logging()
     try:
         app(prog_name="verdictbus")
-    except (BrokerError, StartError) as error:
+    except (BrokerError, CannotDecide, StartError) as error:
         complain(error)
         sys.exit(1)
     except (UsageError, FileError, LoadError) as error:

@@ -128,6 +128,8 @@ def show_event(event: AuditEvent) -> None:
         decision = f"would {decision}"
     author = "" if record.decided_by is None else f"by {record.verdicts[record.decided_by].name}"
     consulted = record.resolved_by and f"after {record.resolved_by}"
+    if people := ", ".join(each.by for each in event.approvals if each.by):
+        consulted = f"{consulted or 'after a decision'} by {people}"
     note = {"shadow": "(shadow)", "agent_denial": "(by the agent itself)"}.get(
         event.kind, "" if enforced else "(evaluate_only)"
     )

@@ -16,11 +16,10 @@ from verdictbus import InterceptionPoint
 from verdictbus._contract.context import MAX_CONTEXT_BYTES
 from verdictbus._contract.record import Envelope
 from verdictbus._transport.wire import Reply
-from verdictbus_cli._in_process import InProcess, load_runners
+from verdictbus_cli._in_process import InProcess, load_runners, warn_about
 from verdictbus_cli._lifecycle import leave_stuck_threads
 from verdictbus_cli._options import PipelinePath, UsageError
 from verdictbus_cli._terminal import say, table
-from verdictbus_gateway._advice import advise
 from verdictbus_gateway._pipeline import Pipeline, Plan
 
 
@@ -39,14 +38,13 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> N
 def check(path: PipelinePath) -> None:
     """Validate a pipeline, load what it runs, and show who is asked at each point."""
     pipeline = Pipeline.load(path)
-    load_runners(pipeline)
+    runners = load_runners(pipeline)
     file = pipeline.file
     say((f"{path} is valid", "green"), f": {file.composition.profile}, {file.deadline_ms} ms")
     plans = {point: pipeline.plan(point) for point in InterceptionPoint}
     rows = [(point, plan.rules.mode, _who_is_asked(plan)) for point, plan in plans.items()]
     table(("point", "mode", "asked"), rows)
-    for advice in advise(pipeline):
-        say(("warning: ", "yellow"), advice)
+    warn_about(pipeline, runners)
 
 
 def try_(

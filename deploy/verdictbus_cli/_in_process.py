@@ -12,9 +12,11 @@ from verdictbus._contract.context import Context
 from verdictbus._contract.record import Envelope
 from verdictbus._files import FileError
 from verdictbus._loading import LoadError
-from verdictbus._transport.errors import NoResponder, TimedOut
+from verdictbus._transport.errors import BrokerError, NoResponder, TimedOut
 from verdictbus._transport.subjects import token_for
 from verdictbus._transport.wire import Reply
+from verdictbus_cli._terminal import say
+from verdictbus_gateway._advice import advise
 from verdictbus_gateway._evaluation import Evaluation
 from verdictbus_gateway._pipeline import Pipeline
 from verdictbus_gateway._pipeline_file import Binding
@@ -37,6 +39,17 @@ def load_runners(pipeline: Pipeline) -> dict[str, Runner]:
     if problems:
         raise FileError("\n".join(problems))
     return runners
+
+
+def warn_about(pipeline: Pipeline, runners: dict[str, Runner]) -> None:
+    warnings = list(advise(pipeline))
+    for binding in pipeline.file.interceptors:
+        served = runners[binding.id].served if binding.id in runners else None
+        if served and hasattr(served, "_advise"):
+            timeout = (binding.timeout_ms or pipeline.file.deadline_ms) / 1000
+            warnings += (f"{binding.id}: {each}" for each in served._advise(binding.at, timeout))
+    for warning in warnings:
+        say(("warning: ", "yellow"), warning)
 
 
 class InProcess:
@@ -70,6 +83,8 @@ class InProcess:
         return await self._call(binding.id, context.encoded, timeout, context.target_offset)
 
     async def resolve(self, resolver: str, request: ApprovalRequest, timeout: float) -> bytes:
+        if self._pipeline.asks_a_person:
+            raise BrokerError("a person cannot be asked without a broker")
         return await self._call(resolver, msgspec.json.encode(request), timeout, None)
 
     async def _call(self, id: str, body: bytes, timeout: float, target_offset: int | None) -> bytes:

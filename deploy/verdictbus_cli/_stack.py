@@ -17,12 +17,11 @@ import typer
 from verdictbus._transport.settings import Settings
 from verdictbus_cli._broker import INSTALL_HINT, base_config, broker_version, find_broker, free_port
 from verdictbus_cli._children import Child
-from verdictbus_cli._in_process import load_runners
+from verdictbus_cli._in_process import load_runners, warn_about
 from verdictbus_cli._lifecycle import ready, run_until_signalled
 from verdictbus_cli._options import PipelinePath, UsageError
 from verdictbus_cli._services import CONFIG_VARIABLE
 from verdictbus_cli._terminal import say
-from verdictbus_gateway._advice import advise
 from verdictbus_gateway._pipeline import Pipeline
 
 _BROKER = "broker"
@@ -37,9 +36,7 @@ def up(
 ) -> None:
     """Run a broker, a gateway and each worker that has a `run:`, until stopped."""
     pipeline = Pipeline.load(path)
-    load_runners(pipeline)
-    for advice in advise(pipeline):
-        say(("warning: ", "yellow"), advice)
+    warn_about(pipeline, load_runners(pipeline))
     stack = Stack(path, pipeline, port, data or pipeline.folder / ".verdictbus", _relay)
 
     async def serve() -> None:

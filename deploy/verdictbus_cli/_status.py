@@ -8,6 +8,7 @@ from verdictbus._transport.settings import Settings
 from verdictbus._transport.wire import Presence
 from verdictbus_cli._options import connected, connects
 from verdictbus_cli._terminal import say, table
+from verdictbus_gateway._pipeline_file import HUMAN
 
 
 @connects
@@ -34,7 +35,7 @@ def status(*, settings: Settings) -> None:
         for binding in gateway.pipeline["interceptors"]:
             points = "every point" if len(binding["at"]) == 8 else ", ".join(binding["at"])
             bound[binding["id"]] = f"{points} (shadow)" if binding["shadow"] else points
-        if resolver := gateway.pipeline["resolver"]:
+        if (resolver := gateway.pipeline["resolver"]) not in (None, HUMAN):
             bound[resolver] = "approvals"
     table(
         ("worker", "replicas", "asked at"),

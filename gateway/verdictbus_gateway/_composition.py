@@ -54,6 +54,7 @@ class Consult(NamedTuple):
     """Ask the resolver. Send back one response, holding the verdict that `judge` gave."""
 
     request: ApprovalRequest
+    context: Context
 
 
 class Outcome(NamedTuple):
@@ -237,7 +238,7 @@ class _Emission:
         except Denial as denial:
             verdict = denial.verdict
         else:
-            verdict = (yield Consult(request))[0].verdict
+            verdict = (yield Consult(request, self.context))[0].verdict
         self.resolved_by = "approval" if verdict.decision.permits else "rejection"
         if verdict.decision.permits:
             self._given.append(verdict)

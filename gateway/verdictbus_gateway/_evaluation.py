@@ -1,6 +1,7 @@
 """Drives composition for one emission: makes the calls that it asks for, inside the deadline."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
@@ -10,17 +11,19 @@ import msgspec
 from msgspec import UNSET
 
 from verdictbus import ApprovalRequest, InterceptionPoint, InterceptorResponse, Verdict
+from verdictbus._audit import ApprovalEvent
 from verdictbus._contract.context import Context, decode_context, invalid
 from verdictbus._contract.record import DEFAULT_COMPOSITION, EnforcementMode, Envelope
-from verdictbus._contract.verdict import Denial
+from verdictbus._contract.verdict import Denial, HostError
 from verdictbus._transport.errors import BrokerError, TimedOut
 from verdictbus._transport.subjects import token_for
 from verdictbus._transport.wire import Reply
 from verdictbus_gateway import _answers
-from verdictbus_gateway._composition import Ask, Outcome, Rules, compose, refuse
+from verdictbus_gateway._composition import Ask, Consult, Outcome, Rules, compose, refuse
 from verdictbus_gateway._observer import Observer
 from verdictbus_gateway._pipeline import PASSTHROUGH_BINDING, Pipeline, Plan
 from verdictbus_gateway._pipeline_file import Binding
+from verdictbus_gateway._suspension import Progress, Resumption
 
 
 class Workers(Protocol):
@@ -61,6 +64,9 @@ class Evaluation:
         self.started_at = time.monotonic()
         self.deadline = self.started_at + pipeline.deadline
         self.timings_ms: dict[str, float] = {}
+        self.approvals: list[ApprovalEvent] = []
+        self._responses: list[list[InterceptorResponse]] = []
+        self._resumption: Resumption | None = None
         self._workers = workers
         self._observer = observer
         self._input: Context | None = None
@@ -89,6 +95,28 @@ class Evaluation:
         except Denial as denial:
             return refuse(self.plan.rules, self.envelope, denial.verdict)
         return await self._drive(self._input, approver or self.ask_resolver)
+
+    async def resume(self, resumption: Resumption, approver: Approver | None = None) -> Outcome:
+        """Replays what was stored up to the approval, and goes on from the person's decision."""
+        progress, body = resumption.progress, bytes(resumption.progress.context)
+        self.timings_ms = progress.timings_ms
+        self.approvals = [*progress.approvals, resumption.decision.as_event(resumption.ticket.id)]
+        if progress.pipeline != self.pipeline.digest:
+            self.skim(body)
+            problem = "the pipeline changed while the approval waited"
+            return self.block(HostError.APPROVAL_RESOLVER_FAILED.verdict(problem))
+        self._responses, self._resumption = progress.answers, resumption
+        return await self.run(body, approver)
+
+    def progress(self) -> Progress:
+        assert self._input, "only a valid context gets as far as an approval"
+        return Progress(
+            pipeline=self.pipeline.digest,
+            context=msgspec.Raw(self._input.encoded[: self._input.target_offset] + b"}"),
+            answers=self._responses,
+            timings_ms=self.timings_ms,
+            approvals=self.approvals,
+        )
 
     def skim(self, body: bytes) -> None:
         """Reads the envelope alone, of a context that will not be evaluated."""
@@ -138,26 +166,33 @@ class Evaluation:
         steps = compose(self.plan.rules, context, self.envelope)
         try:
             step = next(steps)
-            while True:
-                if isinstance(step, Ask):
-                    step = steps.send(await self._ask_all(step))
+            for number in itertools.count():
+                if self.plan.shadows and isinstance(step, Ask):
+                    self._shown.append(step.context)
+                if number < len(self._responses):
+                    pass  # It was answered before the emission was suspended.
+                elif isinstance(step, Ask):
+                    self._responses.append(await self._ask_all(step))
                 else:
-                    step = steps.send([await self._consult(approver, step.request)])
+                    self._responses.append([await self._consult(approver, step)])
+                step = steps.send(self._responses[number])
         except StopIteration as finished:
             outcome: Outcome = finished.value
-            return outcome
+        return outcome
 
-    async def _consult(self, approver: Approver, request: ApprovalRequest) -> InterceptorResponse:
+    async def _consult(self, approver: Approver, step: Consult) -> InterceptorResponse:
+        # A decision answers one consultation. The next needs a decision of its own.
+        resumption, self._resumption = self._resumption, None
+        if resumption:
+            return InterceptorResponse(resumption.verdict_on(step, self.plan.rules.redact))
         # The deadline stands still while an approver thinks.
         left = self.deadline - time.monotonic()
         self.deadline = time.monotonic() + self.pipeline.approval_timeout
-        verdict = await approver(request)
+        verdict = await approver(step.request)
         self.deadline = time.monotonic() + left
         return InterceptorResponse(verdict)
 
     async def _ask_all(self, step: Ask) -> list[InterceptorResponse]:
-        if self.plan.shadows:
-            self._shown.append(step.context)
         calls = [self._ask(self.plan.bindings[index], step.context) for index in step.indexes]
         return [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
 

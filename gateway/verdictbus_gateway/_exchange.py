@@ -17,15 +17,27 @@ from verdictbus_gateway._caller import Caller
 from verdictbus_gateway._composition import Outcome
 from verdictbus_gateway._evaluation import Evaluation
 from verdictbus_gateway._recorder import Recorder
+from verdictbus_gateway._suspension import Resumption, Ticket
+from verdictbus_gateway._waiting_room import WaitingRoom
 
 _log = logging.getLogger("verdictbus")
 
 _AGENT_LEFT = "the agent stopped waiting, or the gateway is stopping"
 
 
+class _Suspended(Exception):
+    def __init__(self, ticket: Ticket) -> None:
+        self.ticket = ticket
+
+
 class Exchange:
     def __init__(
-        self, connection: Connection, recorder: Recorder, evaluation: Evaluation, reply_to: str
+        self,
+        connection: Connection,
+        recorder: Recorder,
+        room: WaitingRoom,
+        evaluation: Evaluation,
+        reply_to: str,
     ) -> None:
         self.id = secrets.token_hex(16)
         self.evaluation = evaluation
@@ -34,11 +46,19 @@ class Exchange:
         """The denial that the agent got instead, if the audit write failed."""
         self._connection = connection
         self._recorder = recorder
+        self._room = room
         self._awaits_approval = False
 
-    async def run(self, body: bytes) -> Outcome:
+    async def run(self, start: bytes | Resumption) -> Outcome | None:
+        """None if the emission has been put away to wait for a person."""
         try:
-            outcome = await self.evaluation.run(body, self._approve)
+            if isinstance(start, Resumption):
+                outcome = await self.evaluation.resume(start, self._approve)
+            else:
+                outcome = await self.evaluation.run(start, self._approve)
+        except _Suspended as suspended:
+            await self.caller.answer(self._room.pending(suspended.ticket))
+            return None
         except Exception as error:
             _log.error("an evaluation raised %s", type(error).__name__)
             message = f"the gateway raised {type(error).__name__}"
@@ -69,6 +89,11 @@ class Exchange:
         return outcome, reply
 
     async def _approve(self, request: ApprovalRequest) -> Verdict:
+        if self.evaluation.pipeline.asks_a_person:
+            try:
+                raise _Suspended(await self._room.admit(self.evaluation, request))
+            except BrokerError as error:
+                return HostError.APPROVAL_RESOLVER_FAILED.verdict(f"it cannot be stored: {error}")
         self._awaits_approval = True
         resolution = asyncio.create_task(self.evaluation.ask_resolver(request))
         departure = asyncio.create_task(self.caller.departure())

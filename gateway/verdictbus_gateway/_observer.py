@@ -24,17 +24,22 @@ class Observer:
         self._is_tracing = is_tracing()
 
     async def emission(
-        self, point: InterceptionPoint, headers: Mapping[str, str], serving: Awaitable[Answered]
+        self,
+        point: InterceptionPoint,
+        headers: Mapping[str, str],
+        serving: Awaitable[Answered | None],
     ) -> None:
+        """`serving` gives None for an emission that has gone to wait for a person."""
         started_at = time.monotonic()
         if self._is_tracing:
             parent = parent_in(headers)
             with span(f"evaluate {point}", SpanKind.SERVER, parent, point=point.value) as current:
                 answered = await serving
-                note_record(current, answered.record)
+                if answered:
+                    note_record(current, answered.record)
         else:
             answered = await serving
-        if self._metrics:
+        if self._metrics and answered:
             seconds = time.monotonic() - started_at
             self._metrics.answered(answered.record, seconds, answered.recorded)
 

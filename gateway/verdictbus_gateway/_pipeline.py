@@ -12,7 +12,16 @@ from verdictbus._contract.identity import JCS_SHA256, NO_IDENTITY, IdentityProvi
 from verdictbus._files import Document, FileError, Place
 from verdictbus._loading import LoadError, load_object
 from verdictbus_gateway._composition import Rules
-from verdictbus_gateway._pipeline_file import JCS, PASSTHROUGH, Binding, Deployment, PipelineFile
+from verdictbus_gateway._pipeline_file import (
+    HUMAN,
+    JCS,
+    PASSTHROUGH,
+    Binding,
+    Deployment,
+    PipelineFile,
+)
+
+_PERSON_SECONDS = 900.0
 
 PASSTHROUGH_BINDING = Binding.model_construct(id=PASSTHROUGH)
 
@@ -71,13 +80,18 @@ class Pipeline:
         """Every worker that the pipeline relies on, whoever starts it."""
         for index, binding in enumerate(self.file.interceptors):
             yield WorkerEntry(binding.id, "interceptor", binding, ("interceptors", index))
-        if approval := self.file.approval:
+        if (approval := self.file.approval) and not self.asks_a_person:
             yield WorkerEntry(approval.resolver, "resolver", approval, ("approval",))
 
     @property
+    def asks_a_person(self) -> bool:
+        return self.file.approval is not None and self.file.approval.resolver == HUMAN
+
+    @property
     def approval_timeout(self) -> float:
-        approval = self.file.approval
-        return approval.timeout_ms / 1000 if approval and approval.timeout_ms else self.deadline
+        if self.file.approval and self.file.approval.timeout_ms:
+            return self.file.approval.timeout_ms / 1000
+        return _PERSON_SECONDS if self.asks_a_person else self.deadline
 
     def summary(self) -> dict[str, Any]:
         """What a gateway tells anyone who asks for its status. Configs may hold secrets."""

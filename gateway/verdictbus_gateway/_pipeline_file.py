@@ -95,10 +95,16 @@ class Approval(Deployment):
     @classmethod
     def _is_not_a_slip(cls, resolver: str) -> str:
         if resolver.lower() == HUMAN:
-            raise mistake("approval by a person is not available; name a resolver worker")
+            return HUMAN
         if get_close_matches(resolver.lower(), [HUMAN], cutoff=0.8):
             raise mistake(f"{resolver!r} is too like a reserved id{suggestion(resolver, [HUMAN])}")
         return resolver
+
+    @model_validator(mode="after")
+    def _runs_no_person(self) -> Self:
+        if self.resolver == HUMAN and self.run:
+            raise mistake(f"{HUMAN} is a person, so give a worker another id", "run")
+        return self
 
 
 class CompositionKeys(FileModel):

@@ -46,6 +46,7 @@ class Recorder:
             pipeline=evaluation.pipeline.digest,
             duration_ms=round((time.monotonic() - evaluation.started_at) * 1000, 3),
             timings_ms=evaluation.timings_ms,
+            approvals=tuple(evaluation.approvals),
         )
 
     def entry_for(

@@ -24,7 +24,10 @@ from verdictbus_gateway._pipeline import Pipeline
 from verdictbus_gateway._recorder import Recorder
 from verdictbus_gateway._remote_workers import RemoteWorkers
 from verdictbus_gateway._reports import accept_report
+from verdictbus_gateway._resuming import NOT_PENDING, collect, read_resume
 from verdictbus_gateway._streams import create_streams
+from verdictbus_gateway._suspension import Resumption
+from verdictbus_gateway._waiting_room import HOLDER, WaitingRoom
 
 _log = logging.getLogger("verdictbus")
 
@@ -45,6 +48,7 @@ class Gateway:
         limits = pipeline.file.limits
         self._capacity = Capacity(limits.max_in_flight, limits.max_in_flight_bytes)
         self._report_capacity = Capacity(256, 8 * 2**20)
+        self._resume_capacity = Capacity(4096, 0)
         self._workers = RemoteWorkers(connection, limits)
         self._recorder = Recorder(connection, pipeline.file.audit.messages)
         self._metrics = (
@@ -53,6 +57,8 @@ class Gateway:
             else None
         )
         self._observer = Observer(self._metrics) if meter or is_tracing() else None
+        self._room = WaitingRoom(connection)
+        self._keeper = Tasks()
         self._exchanges: dict[str, Exchange] = {}
         self._tasks = Tasks()
         self._intake: list[Listener] = []
@@ -69,13 +75,16 @@ class Gateway:
         self._intake = [
             await listen(subjects.report(), self._take_report, GATEWAY_QUEUE),
             await listen(subjects.emit(), self._take_emission, GATEWAY_QUEUE),
+            await listen(subjects.resume(holder=HOLDER), self._take_resume, GATEWAY_QUEUE),
             await listen(subjects.status(), self._announce),
         ]
+        self._keeper.spawn(self._room.keep(self._close_abandoned))
         return self
 
     async def __aexit__(self, *_: object) -> None:
         for listener in self._intake:
             await self._connection.stop_listening(listener)
+        await self._keeper.cancel()
         await self._tasks.wait(_DRAIN_SECONDS)
         for exchange in self._exchanges.values():
             exchange.caller.give_up()
@@ -106,26 +115,34 @@ class Gateway:
             self._turn_away(message, evaluation, HostError.INTERCEPTOR_TIMEOUT.verdict(problem))
         # A context is held twice, once as it came and once as workers receive it.
         elif self._capacity.take(size := 2 * len(message.body)):
-            self._tasks.spawn(self._serve(message, evaluation, size))
+            self._tasks.spawn(self._serve(message, evaluation, message.body, size))
         else:
             problem = f"the gateway is overloaded, at its limit of {self._capacity}"
             self._turn_away(message, evaluation, HostError.INTERCEPTOR_FAILED.verdict(problem))
 
-    async def _serve(self, message: Message, evaluation: Evaluation, size: int) -> None:
-        answering = self._answer(message, evaluation, size)
+    async def _serve(
+        self, message: Message, evaluation: Evaluation, start: bytes | Resumption, size: int
+    ) -> None:
+        answering = self._answer(message, evaluation, start, size)
         if self._observer:
             await self._observer.emission(evaluation.envelope.point, message.headers, answering)
         else:
             await answering
 
-    async def _answer(self, message: Message, evaluation: Evaluation, size: int) -> Answered:
-        exchange = Exchange(self._connection, self._recorder, evaluation, message.reply_to)
+    async def _answer(
+        self, message: Message, evaluation: Evaluation, start: bytes | Resumption, size: int
+    ) -> Answered | None:
+        exchange = Exchange(
+            self._connection, self._recorder, self._room, evaluation, message.reply_to
+        )
         self._exchanges[exchange.id] = exchange
         try:
-            outcome = await exchange.run(message.body)
+            outcome = await exchange.run(start)
         finally:
             del self._exchanges[exchange.id]
             self._capacity.give_back(size)
+        if outcome is None:
+            return None
         for trial in evaluation.shadow_trials(outcome):
             self._tasks.spawn(self._try_shadow(trial))
         return Answered(exchange.unrecorded or outcome.record, exchange.unrecorded is None)
@@ -146,14 +163,36 @@ class Gateway:
             self._metrics.turned_away(outcome.record)
 
     def _resume(self, message: Message) -> None:
-        try:
-            exchange = self._exchanges.get(msgspec.json.decode(message.body, type=wire.Resume).id)
-        except ValueError:
-            exchange = None
-        if exchange and exchange.evaluation.agent == message.subject.split(".")[2]:
+        id, agent = read_resume(message)
+        exchange = self._exchanges.get(id)
+        if exchange and exchange.evaluation.agent == agent:
             exchange.caller.resume(message.reply_to)
         else:
-            self._fail(message, "no such emission is pending")
+            self._fail(message, NOT_PENDING)
+
+    def _take_resume(self, message: Message) -> None:
+        # With no answer the agent asks again, so a busy gateway has nothing to refuse.
+        if self._resume_capacity.take(0):
+            self._tasks.spawn(self._resume_stored(message))
+
+    async def _resume_stored(self, message: Message) -> None:
+        try:
+            resumption = await collect(self._connection, self._room, message)
+        finally:
+            self._resume_capacity.give_back(0)
+        if resumption:
+            # It has been claimed, and nobody else can finish it, so it cannot be refused.
+            self._capacity.force(size := 2 * len(resumption.progress.context))
+            await self._serve(message, self._evaluation_of(resumption), resumption, size)
+
+    async def _close_abandoned(self, resumption: Resumption) -> None:
+        evaluation = self._evaluation_of(resumption)
+        outcome = await evaluation.resume(resumption)
+        self._recorder.write_later(self._recorder.entry("emission", evaluation, outcome.record))
+
+    def _evaluation_of(self, resumption: Resumption) -> Evaluation:
+        ticket = resumption.ticket
+        return Evaluation(self.pipeline, self._workers, ticket.point, ticket.agent, self._observer)
 
     def _take_report(self, message: Message) -> None:
         if not is_token(message.subject.rpartition(".")[2]):

@@ -11,12 +11,23 @@ from verdictbus_gateway._pipeline_file import Audit
 _log = logging.getLogger("verdictbus")
 
 _NANOSECONDS_A_DAY = 86_400 * 10**9
+_PAST_ANY_APPROVAL = 8 * _NANOSECONDS_A_DAY
+_MAX_WAITING = 10_000
 
 BUCKETS: dict[str, dict[str, object]] = {
     "cursors": {},
     "hooks": {},
     # Longer than any budget's window, and it clears away the counters of ended sessions.
     "budgets": {"max_age": 32 * _NANOSECONDS_A_DAY},
+    # Gateways erase what has expired. The age limit is for when none is left to do it.
+    "approvals": {"max_age": _PAST_ANY_APPROVAL},
+    "suspended": {"max_age": _PAST_ANY_APPROVAL, "max_msgs": 2 * _MAX_WAITING},
+    "decisions": {
+        "max_age": _PAST_ANY_APPROVAL,
+        "discard_new_per_subject": True,
+        "deny_delete": True,
+        "deny_purge": True,
+    },
 }
 
 

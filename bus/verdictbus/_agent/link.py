@@ -1,8 +1,10 @@
 """The agent's half of the wire protocol: emit, resume while pending, and report."""
 
+import asyncio
 import json
 import logging
 import secrets
+import time
 from typing import Protocol
 
 import msgspec
@@ -23,6 +25,7 @@ _log = logging.getLogger("verdictbus")
 _REQUEST_SECONDS = 3.0
 _RECORDING_SECONDS = 10.0
 _CLOSE_SECONDS = 2.0
+_RETRY_SECONDS = 1.0
 
 _decode_reply = msgspec.json.Decoder(wire.Reply).decode
 
@@ -73,10 +76,20 @@ class GatewayLink:
             raise Denial(HostError.INTERCEPTOR_FAILED, "the gateway named a foreign subject")
         if pending.expires_in_ms < -_RECORDING_SECONDS * 1000:
             raise Denial(HostError.INTERCEPTOR_TIMEOUT, "the gateway overran its deadline")
-        try:
-            return await self._ask(pending.subject, msgspec.json.encode(wire.Resume(pending.id)))
-        except BrokerError as error:
-            raise Denial(*_explain(error)) from None
+        give_up_at = time.monotonic() + pending.expires_in_ms / 1000 + _RECORDING_SECONDS
+        pause = min(pending.retry_after_ms, pending.expires_in_ms) / 1000
+        while True:
+            if pause > 0:
+                await asyncio.sleep(pause)
+            try:
+                return await self._ask(
+                    pending.subject, msgspec.json.encode(wire.Resume(pending.id))
+                )
+            except BrokerError as error:
+                is_final = isinstance(error, Refused) or self._connection.is_closed
+                if is_final or not pending.durable or time.monotonic() > give_up_at:
+                    raise Denial(*_explain(error)) from None
+                pause = _RETRY_SECONDS
 
     async def _ask(self, subject: str, body: bytes) -> wire.Reply:
         headers = wire.deadline_header(_REQUEST_SECONDS) | trace_header()

@@ -4,7 +4,8 @@ Reading is by sequence number and needs no consumer. The right to create one is 
 have the broker deliver to any subject, which an auditor must not have.
 """
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ MESSAGE_ID_HEADER = "Nats-Msg-Id"
 _API_SECONDS = 3.0
 _STREAM_NOT_FOUND = 10059
 _MESSAGE_NOT_FOUND = 10037
+_ALREADY_GONE = (10043, 10057)
 _STREAM_NAME_IN_USE = 10058
 _STORE_FAILED = 10077
 # Newer clusters give the second while another write to the subject is in flight.
@@ -42,6 +44,7 @@ class NoStream(StreamError):
 class Stored(msgspec.Struct, frozen=True):
     subject: str
     seq: int
+    time: datetime
     data: bytes = b""
 
 
@@ -111,6 +114,20 @@ class Stream:
     async def last_on(self, subject: str) -> Stored | None:
         return await self._get(last_by_subj=subject)
 
+    def tail(self, subject: str) -> "Tail":
+        return Tail(self, subject)
+
+    def each(self, subject: str) -> AsyncIterator[Stored]:
+        return self.tail(subject).news()
+
+    async def erase(self, sequence: int) -> None:
+        """Removes a message, and has the broker overwrite it on disk."""
+        try:
+            await self._call("MSG.DELETE", seq=sequence)
+        except StreamError as error:
+            if error.code not in _ALREADY_GONE:
+                raise
+
     async def _get(self, **query: object) -> Stored | None:
         try:
             return (await self._call("MSG.GET", **query)).message
@@ -140,6 +157,21 @@ class Stream:
         return answer
 
 
+class Tail:
+    """Polls a stream. A watch can stay silent for a long time after the broker restarts."""
+
+    def __init__(self, stream: Stream, subject: str) -> None:
+        self.position = 0
+        self._stream = stream
+        self._subject = subject
+
+    async def news(self) -> AsyncIterator[Stored]:
+        """What has been stored since the last call."""
+        while stored := await self._stream.first_from(self.position + 1, self._subject):
+            self.position = stored.seq
+            yield stored
+
+
 class Bucket:
     """A key-value bucket, laid out so that the `nats kv` tool can read it."""
 
@@ -159,6 +191,10 @@ class Bucket:
             num_replicas=replicas,
             **config,
         )
+
+    async def erase(self, key: str) -> None:
+        if stored := await self.get(key):
+            await self.stream.erase(stored.seq)
 
     async def get(self, key: str) -> Stored | None:
         return await self.stream.last_on(self.subject(key))

@@ -72,11 +72,14 @@ class Settings:
         return ", ".join(urlsplit(url).netloc.rpartition("@")[2] for url in self.servers)
 
     @property
+    def login(self) -> str | None:
+        url = urlsplit(self.servers[0])
+        return self.user or (unquote(url.username or "") if url.password else None)
+
+    @property
     def inbox_prefix(self) -> str:
         """Each user has an inbox of their own, so that permissions can keep others out of it."""
-        url = urlsplit(self.servers[0])
-        user = self.user or (url.password and unquote(url.username or ""))
-        return inbox_prefix_of(user) if user else "_INBOX"
+        return inbox_prefix_of(self.login) if self.login else "_INBOX"
 
     def connect_options(self) -> dict[str, Any]:
         url = urlsplit(self.servers[0])

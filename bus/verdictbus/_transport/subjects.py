@@ -55,6 +55,9 @@ class Subjects:
     def resolve(self, resolver: str) -> str:
         return f"{self.namespace}.resolve.{resolver}"
 
+    def approval(self, agent: str = "*") -> str:
+        return f"{self.namespace}.approval.{agent}"
+
     def status(self) -> str:
         return f"{self.namespace}.status"
 

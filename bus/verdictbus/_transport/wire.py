@@ -34,6 +34,9 @@ class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
     reason: Literal["evaluating", "approval"]
     subject: str
     expires_in_ms: int
+    durable: bool = False
+    """The emission is stored, so a resume that fails is worth repeating until it expires."""
+    retry_after_ms: int = 0
 
 
 class Reply(msgspec.Struct, omit_defaults=True):

@@ -83,6 +83,9 @@ def accounts_config(
             account.ask(gateway, subject)
         for subject in served:
             gateway.ask(account, subject, response_threshold=f"{answer_seconds}s")
+        if user.hears_of_approvals:
+            gateway.tell(account, subjects.approval())
+            account.subscribe.append(subjects.approval())
         if user.asks_for_status:
             workers = [accounts[each] for each in accounts if each.is_worker]
             _connect_roll_call(account, gateway, workers, subjects.status())

@@ -10,7 +10,7 @@ from verdictbus._files import FileError
 from verdictbus_cli._options import PipelinePath, UsageError
 from verdictbus_cli._render import compose, kubernetes
 from verdictbus_cli._render.containers import BROKER_PORT, BROKER_STORE
-from verdictbus_cli._render.nats import render_nats, write_broker_files
+from verdictbus_cli._render.nats import Approvers, render_nats, write_broker_files
 from verdictbus_cli._render.output import refuse_foreign
 from verdictbus_cli._terminal import say
 from verdictbus_gateway._pipeline import Pipeline
@@ -47,9 +47,10 @@ def render_compose(
     image: Image = _DEFAULT_IMAGE,
     agents: Agents = None,
     auditors: Auditors = None,
+    approvers: Approvers = None,
 ) -> None:
     """Write a compose project with one service for each worker that has a `run:`."""
-    pipeline = _prepare(path, out, compose.FILES, agents or [], auditors or [])
+    pipeline = _prepare(path, out, compose.FILES, agents or [], auditors or [], approvers or [])
     compose.write_compose(pipeline, out, image)
     say(f"wrote {out}; it holds secrets. Start it there with: docker compose up -d")
 
@@ -61,15 +62,21 @@ def render_kubernetes(
     image: Image = _DEFAULT_IMAGE,
     agents: Agents = None,
     auditors: Auditors = None,
+    approvers: Approvers = None,
 ) -> None:
     """Write Kubernetes manifests with one Deployment for each worker that has a `run:`."""
-    pipeline = _prepare(path, out, kubernetes.FILES, agents or [], auditors or [])
+    pipeline = _prepare(path, out, kubernetes.FILES, agents or [], auditors or [], approvers or [])
     kubernetes.write_kubernetes(pipeline, out, image)
     say(f"wrote {out}; it holds secrets. Start it there with: kubectl apply --server-side -f .")
 
 
 def _prepare(
-    path: Path, out: Path, files: tuple[str, ...], agents: list[str], auditors: list[str]
+    path: Path,
+    out: Path,
+    files: tuple[str, ...],
+    agents: list[str],
+    auditors: list[str],
+    approvers: list[str],
 ) -> Pipeline:
     """Makes every check, and then writes the broker's files."""
     pipeline = Pipeline.load(path)
@@ -84,6 +91,7 @@ def _prepare(
         store=BROKER_STORE,
         agents=agents,
         auditors=auditors,
+        approvers=approvers,
     )
     for warning in _warnings(pipeline, agents):
         say(("warning: ", "yellow"), warning)

@@ -15,9 +15,14 @@ from verdictbus_cli._broker import base_config, broker_version, find_broker
 from verdictbus_cli._options import PipelinePath, UsageError
 from verdictbus_cli._render.accounts import accounts_config
 from verdictbus_cli._render.credentials import Credentials, write_secret
-from verdictbus_cli._render.rights import GATEWAY, HOOK_READER, HOOKS_API, User
+from verdictbus_cli._render.rights import APPROVER, GATEWAY, HOOK_READER, HOOKS_API, User
 from verdictbus_cli._terminal import say
 from verdictbus_gateway._pipeline import Pipeline, WorkerEntry
+
+Approvers = Annotated[
+    list[str] | None,
+    typer.Option("--approver", metavar="NAME", help="A person who may approve. Repeatable."),
+]
 
 _SYNCING_VERSION = (2, 10)
 # So that a reloaded pipeline can raise its timeouts a little with no change to the broker.
@@ -33,6 +38,7 @@ def render_nats(
     auditor: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="An auditor to admit. Repeatable.")
     ] = None,
+    approver: Approvers = None,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT")] = "127.0.0.1:4222",
     store: Annotated[Path | None, typer.Option(help="For records. Default: DIR/data.")] = None,
     namespace: Annotated[str, typer.Option(envvar="VERDICTBUS_NAMESPACE")] = Settings.namespace,
@@ -54,6 +60,7 @@ def render_nats(
         store=str((store or out / "data").absolute()),
         agents=agent or (),
         auditors=auditor or (),
+        approvers=approver or (),
         namespace=namespace,
         version=version,
         tls=_tls(tls_cert, tls_key, tls_ca),
@@ -75,20 +82,21 @@ def write_broker_files(
     store: str,
     agents: Iterable[str],
     auditors: Iterable[str],
+    approvers: Iterable[str] = (),
     namespace: str = Settings.namespace,
     version: tuple[int, ...] = _SYNCING_VERSION,
     tls: Mapping[str, object] | None = None,
 ) -> list[str]:
     """Writes `nats.conf` and `credentials/<login>.env`, and returns the logins.
 
-    Agents and auditors that have a file there stay. Workers follow the pipeline.
+    Agents and people that have a file there stay. Workers follow the pipeline.
     """
     address = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})", listen, re.ASCII)
     if not address or not 0 < int(address[1]) < 2**16:
         raise UsageError(f"cannot listen on {listen!r}; write it like 127.0.0.1:4222")
     subjects = Subjects(_plain(namespace, "a namespace"))
     credentials = Credentials(out / "credentials")
-    users = _users(pipeline, credentials, agents, auditors)
+    users = _users(pipeline, credentials, agents, {"auditor": auditors, APPROVER: approvers})
     passwords = {user: credentials.password(user.login) for user in users}
 
     config = base_config(listen, store, version)
@@ -107,10 +115,12 @@ def write_broker_files(
 
 
 def _users(
-    pipeline: Pipeline, credentials: Credentials, agents: Iterable[str], auditors: Iterable[str]
+    pipeline: Pipeline,
+    credentials: Credentials,
+    agents: Iterable[str],
+    people: Mapping[str, Iterable[str]],
 ) -> list[User]:
     tokens = {*credentials.names("agent"), *map(token_for, agents)}
-    names = {*credentials.names("auditor"), *auditors}
     workers = [User(each.role, each.id, _further_roles(each)) for each in pipeline.workers()]
     stores_hooks = any(HOOK_READER in worker.further_roles for worker in workers)
     return [
@@ -119,7 +129,11 @@ def _users(
         *workers,
         *([User(HOOKS_API)] if stores_hooks else []),
         *(User("agent", token) for token in sorted(tokens)),
-        *(User("auditor", _plain(name, "an auditor's name")) for name in sorted(names)),
+        *(
+            User(role, _plain(name, f"an {role}'s name"))
+            for role, named in people.items()
+            for name in sorted({*credentials.names(role), *named})
+        ),
     ]
 
 

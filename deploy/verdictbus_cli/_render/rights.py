@@ -8,11 +8,13 @@ from verdictbus._transport.subjects import Subjects
 from verdictbus_gateway._streams import BUCKETS
 
 GATEWAY = "gateway"
+APPROVER = "approver"
 HOOKS_API = "hooks-api"
 HOOK_READER = "hook-reader"
 
 _ASKS = {
-    GATEWAY: ["{ns}.audit.*.*.*.*"],
+    GATEWAY: ["{ns}.audit.*.*.*.*", "$KV.{approvals}.*", "$KV.{suspended}.>", "$KV.{decisions}.>"],
+    APPROVER: ["$KV.{decisions}.*.{name}"],
     "agent": ["{ns}.emit.*.{name}", "{ns}.resume.{name}.*", "{ns}.report.{name}"],
     "auditor": ["$KV.{cursors}.{name}"],
     "interceptor": ["$KV.{budgets}.{name}.*"],
@@ -26,14 +28,25 @@ _SERVES = {
 # Nobody may delete or purge a stream, or create a consumer, which can deliver to any subject.
 _SET_UP_BUCKETS = {f"KV_{{{purpose}}}": ["INFO", "CREATE"] for purpose in BUCKETS}
 _STREAM_VERBS = {
-    GATEWAY: {"{audit}": ["INFO", "CREATE"], **_SET_UP_BUCKETS},
+    GATEWAY: {
+        "{audit}": ["INFO", "CREATE"],
+        **_SET_UP_BUCKETS,
+        "KV_{approvals}": ["INFO", "CREATE", "MSG.GET", "MSG.DELETE"],
+        "KV_{suspended}": ["INFO", "CREATE", "MSG.GET", "MSG.DELETE"],
+        "KV_{decisions}": ["INFO", "CREATE", "MSG.GET"],
+    },
+    APPROVER: {
+        "{audit}": ["INFO", "MSG.GET"],
+        "KV_{approvals}": ["INFO", "MSG.GET"],
+        "KV_{decisions}": ["INFO", "MSG.GET"],
+    },
     "admin": {"{audit}": ["INFO", "CREATE", "UPDATE", "MSG.GET"], **_SET_UP_BUCKETS},
     "interceptor": {"KV_{budgets}": ["MSG.GET"]},
     HOOKS_API: {"KV_{hooks}": ["MSG.GET"]},
     HOOK_READER: {"KV_{hooks}": ["MSG.GET"]},
     "auditor": {"{audit}": ["INFO", "MSG.GET"], "KV_{cursors}": ["INFO", "MSG.GET"]},
 }
-_ASK_FOR_STATUS = {"admin", "auditor"}
+_ASK_FOR_STATUS = {"admin", "auditor", APPROVER}
 _WORKERS = {"interceptor", "resolver"}
 
 
@@ -55,6 +68,10 @@ class User(NamedTuple):
     @property
     def asks_for_status(self) -> bool:
         return self.role in _ASK_FOR_STATUS
+
+    @property
+    def hears_of_approvals(self) -> bool:
+        return self.role in (APPROVER, "auditor")
 
     def asks(self, subjects: Subjects) -> list[str]:
         """The subjects on which the gateway or a stream takes this user's requests."""

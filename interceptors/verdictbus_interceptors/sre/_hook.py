@@ -19,6 +19,11 @@ class Event(StrEnum):
     PRE_TOOL_USE = "PreToolUse"
     POST_TOOL_USE = "PostToolUse"
 
+    @property
+    def point(self) -> str:
+        tool_points = {Event.PRE_TOOL_USE: "pre_tool_call", Event.POST_TOOL_USE: "post_tool_call"}
+        return tool_points.get(self, "post_model_call")
+
 
 class Options(FileModel):
     type: Annotated[Literal["prompt", "command"], one_of("prompt", "command")] = "prompt"

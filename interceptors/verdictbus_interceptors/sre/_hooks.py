@@ -1,6 +1,7 @@
 """The interceptor: picks the hooks for a context, and runs them in order."""
 
 import asyncio
+from collections.abc import Collection, Iterator
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
@@ -83,6 +84,14 @@ class Hooks:
         if self._judge is None:
             raise ValueError(_NO_MODEL)
         self._judge.check_model(name)
+
+    def _advise(self, points: Collection[str], timeout: float) -> Iterator[str]:
+        """What `check` says about a binding under which a hook could not do its job."""
+        for hook in self._catalog.hooks:
+            if hook.event.point not in points:
+                yield f"{hook.name} never runs, because the binding lacks {hook.event.point}"
+            if hook.options.timeout > timeout:
+                yield f"{hook.name} has a timeout above the {timeout:g} s that the binding gets"
 
     def _review(self, context: AgentContext) -> InterceptorResponse:
         """Warns of hooks that look switched on, and would never run."""

@@ -70,32 +70,28 @@ async def following(on_change: OnChange) -> AsyncIterator[None]:
 
 
 class _Follower:
-    """Polls, because a watch can stay silent for a long time after the broker restarts."""
-
     def __init__(self, bucket: Bucket) -> None:
-        self._bucket = bucket
-        self._position = 0
+        self._tail = bucket.stream.tail(bucket.subject(">"))
         self._entries: dict[str, bytes] = {}
         self._is_failing = False
 
     async def follow(self, on_change: OnChange) -> None:
-        applied = self._position
+        applied = self._tail.position
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            if await self.catch_up() and self._position != applied:
-                applied = self._position
+            if await self.catch_up() and self._tail.position != applied:
+                applied = self._tail.position
                 try:
                     on_change(self.documents())
                 except FileError as error:
                     _log.error("keeping the old hooks: %s", error)
 
     async def catch_up(self) -> bool:
-        stream, everything = self._bucket.stream, self._bucket.subject(">")
         try:
-            while stored := await stream.first_from(self._position + 1, everything):
-                self._position, self._entries[stored.subject] = stored.seq, stored.data
+            async for stored in self._tail.news():
+                self._entries[stored.subject] = stored.data
         except BrokerError as error:
-            if isinstance(error, Refused) and not self._position:
+            if isinstance(error, Refused) and not self._tail.position:
                 raise
             if not self._is_failing:
                 _log.warning("cannot read the stored hooks yet: %s", error)
