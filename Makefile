@@ -1,7 +1,7 @@
 # Each target sets up what it needs: the environment in .venv, and any missing program.
 
 PYTHON ?= python3
-TEST_PROGRAMS := nats-server node npm ps docker-compose bwrap jq
+TEST_PROGRAMS := nats-server node npm ps docker-compose bwrap jq chromium
 
 # The package that holds a program, where its name is not the program's.
 apt.node := nodejs
