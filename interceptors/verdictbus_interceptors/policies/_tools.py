@@ -8,9 +8,16 @@ from pydantic import AfterValidator, Field
 from verdictbus import AgentContext, Verdict
 from verdictbus._files import FileModel, one_of
 from verdictbus_interceptors.policies._config import settings_from
-from verdictbus_interceptors.policies._tools_schema import compile_schema
 
 _Glob = Annotated[str, Field(min_length=1)]
+
+
+def _compiled(schema: Any) -> Any:
+    try:
+        from verdictbus_interceptors.policies._tools_schema import compile_schema
+    except ModuleNotFoundError:
+        raise ValueError("schemas need verdictbus with the extra [policies]") from None
+    return compile_schema(schema)
 
 
 class _Settings(FileModel):
@@ -18,7 +25,7 @@ class _Settings(FileModel):
     deny: tuple[_Glob, ...] = ()
     escalate: tuple[_Glob, ...] = ()
     default: Annotated[str, one_of("allow", "deny", "escalate")] | None = None
-    schemas: dict[_Glob, Annotated[Any, AfterValidator(compile_schema)]] = Field(default={})
+    schemas: dict[_Glob, Annotated[Any, AfterValidator(_compiled)]] = Field(default={})
 
 
 class Tools:
