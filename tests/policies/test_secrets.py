@@ -57,6 +57,35 @@ def test_it_denies_and_masks_at_each_inner_point(point, place):
     assert token not in repr(result)
 
 
+@pytest.mark.parametrize("written", [lambda value: value, json.dumps, repr])
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda key: {"Credentials": {"SecretAccessKey": key, "Expiration": "soon"}},
+        lambda key: {"env": [{"name": "AWS_SECRET_ACCESS_KEY", "value": key}]},
+        lambda key: ["aws", "configure", "set", "aws_secret_access_key", key],
+        lambda key: f"aws_secret_access_key     = {key}",
+        lambda key: f"<SecretAccessKey>{key}</SecretAccessKey>",
+        lambda key: f"AWS Secret Access Key [None]: {key}",
+    ],
+)
+def test_an_aws_secret_key_is_known_by_the_name_beside_it(place, written):
+    value = written(place(chars(40, BASE64)))
+    verdict = ask(DENY, context("post_tool_call", value=value)).verdict
+    assert verdict.message == "found aws-secret-key"
+    assert masked(value) == written(place("[SECRET]"))
+
+
+def test_a_name_speaks_only_for_its_own_value():
+    key = chars(44, BASE64)
+    value = {"before": key, "AccountKey": key, "SecretAccessKey": None, "after": key}
+    assert masked(value) == value | {"AccountKey": "[SECRET]"}
+
+
+def test_a_terminals_colours_do_not_hide_a_token():
+    assert masked(f"\x1b[1;32mhf_{chars(34)}\x1b[0m") == "\x1b[1;32m[SECRET]\x1b[0m"
+
+
 def test_mask_denies_where_no_transform_is_possible():
     startup = context("agent_startup", tools_registered=[github_token()])
     assert ask(MASK, startup).verdict.reason == "secret_found"

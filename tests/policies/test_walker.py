@@ -36,7 +36,7 @@ def test_rewriting(before, after):
 
 
 def test_a_repeated_text_is_seen_once():
-    assert texts({"result": "a", "items": [{"text": "a"}]}) == ["result", "items", "a", "text"]
+    assert texts({"result": "a", "items": [{"text": "a"}]}) == ["result", "a", "items", "text"]
 
 
 @given(

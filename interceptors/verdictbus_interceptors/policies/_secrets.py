@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from verdictbus import ALLOW, AgentContext, Verdict
 from verdictbus._files import FileModel, one_of
 from verdictbus_interceptors.policies._config import settings_from
-from verdictbus_interceptors.policies._secrets_formats import built_in_rules
+from verdictbus_interceptors.policies._secrets_formats import LABELS, built_in_rules
 from verdictbus_interceptors.policies._secrets_gitleaks import read_rules
 from verdictbus_interceptors.policies._secrets_scanner import Scanner
 from verdictbus_interceptors.policies._walker import masking, texts
@@ -31,10 +31,10 @@ class Secrets:
 
     def intercept(self, context: AgentContext) -> Verdict:
         if self._masks and context["interception_point"] not in _POINTS_WITHOUT_TRANSFORM:
-            return masking(context, self._mask, "secret_masked") or ALLOW
+            return masking(context, self._mask, "secret_masked", LABELS) or ALLOW
         found = {
             rule
-            for text in texts(context["target"])
+            for text in texts(context["target"], LABELS)
             for scanner in self._scanners
             for rule in scanner.broken_rules(_encoded(text))
         }

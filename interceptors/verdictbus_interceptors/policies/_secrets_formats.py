@@ -1,20 +1,30 @@
 """The built-in rules: the formats in which providers issue their secrets."""
 
+import re
+
 from verdictbus_interceptors.policies._secrets_scanner import Allowlist, Rule, compiled
 
 # Short prefixes also end words ("task-"), so they must start one, or follow an escape.
-_START = r"(?:\b|_|\\[nrt]|%[0-9A-Fa-f]{2})"
+_START = r"(?:\b|_|\\[nrt]|%[0-9A-Fa-f]{2}|\x1b\[[0-9;]*[mK])"
 _UP_TO_DASHES = r"(?:-{0,4}[^-])*"
 _KEY_LABEL = r"[ A-Z0-9]{0,20} PRIVATE KEY(?: BLOCK)?-----"
+_AWS_LABEL = r"(?i:secret[_ -]?access[_ -]?key)"
+_AZURE_LABEL = r"(?:AccountKey|SharedAccessKey)"
+_PADDING = r"""[\s"'\\,]{0,40}"""
+
+# The names that alone tell a secret from any other base64.
+LABELS = re.compile(rf"(?:{_AWS_LABEL}|{_AZURE_LABEL})\Z")
 
 # In each, the first group is the secret.
 _TOKENS = {
     "age-key": r"(AGE-SECRET-KEY-1[0-9A-Z]{58,})",
     "anthropic-key": r"(sk-ant-[a-z]+\d\d-[\w-]{40,})",
     "aws-access-key-id": _START + r"((?:AKIA|ASIA)[A-Z0-9]{16})(?:[^A-Za-z0-9]|$)",
-    "aws-secret-key": r"""(?i:secret_?access_?key)[\s"'\\]{0,4}[:= ][\s"'\\]{0,4}([\w/+]{40,})""",
+    "aws-secret-key": (
+        rf"{_AWS_LABEL}(?: \[None\]|{_PADDING}[Vv]alue)?{_PADDING}[:=> \t]{_PADDING}([\w/+]{{40,}})"
+    ),
     "azure-client-secret": r"([\w~.-]{3}[78]Q~[\w~.-]{31,})",
-    "azure-key": r"(?:AccountKey|SharedAccessKey)=([A-Za-z0-9+/]{43,}={0,2})",
+    "azure-key": _AZURE_LABEL + r"=([A-Za-z0-9+/]{43,}={0,2})",
     "databricks-token": _START + r"(dapi[0-9a-f]{32,})",
     "digitalocean-token": r"(do[opr]_v1_[0-9a-f]{64,})",
     "docker-token": r"(dckr_[op]at_[\w-]{27,})",

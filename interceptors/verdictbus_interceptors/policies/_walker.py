@@ -10,6 +10,7 @@ import msgspec
 from verdictbus import AgentContext, Decision, Transform, Verdict
 
 Change = Callable[[str], str]
+Labels = re.Pattern[str] | None
 
 _MAX_JSON_NESTING = 8
 # The shortest card number has twelve digits, and a tool may be given one as a number.
@@ -21,9 +22,10 @@ _MEDIA_URI = re.compile(rf"data:(?:image/|audio/|video/|application/pdf)[\w.+-]*
 _MEDIA_DATA = re.compile(_BASE64)
 _MEDIA_MARKS = {"media_type", "mime_type", "mimeType", "format"}
 _SHORTEST_MEDIA = 256
+_LONGEST_LABEL = 32
 
 
-def texts(value: Any) -> list[str]:
+def texts(value: Any, labels: Labels = None) -> list[str]:
     """Each distinct text in `value`."""
     found: list[str] = []
 
@@ -31,29 +33,34 @@ def texts(value: Any) -> list[str]:
         found.append(text)
         return text
 
-    rewrite(value, note)
+    rewrite(value, note, labels)
     return found
 
 
-def rewrite(value: Any, change: Change) -> Any:
+def rewrite(value: Any, change: Change, labels: Labels = None) -> Any:
     """`value` in the same shape, with each text changed. If none changes, it is `value` itself.
 
     `change` sees each distinct text once. JSON in a string stays valid, and media stay untouched.
+    It also sees, as `label=text`, the text that follows one whose end `labels` matches.
     """
-    return _Walk(change).value(value)
+    return _Walk(change, labels).value(value)
 
 
-def masking(context: AgentContext, change: Change, reason: str) -> Verdict | None:
+def masking(
+    context: AgentContext, change: Change, reason: str, labels: Labels = None
+) -> Verdict | None:
     """The transform that applies `change` to the target, or None if it changes nothing."""
-    masked = rewrite(context["target"], change)
+    masked = rewrite(context["target"], change, labels)
     if masked is context["target"]:
         return None
     return Verdict(Decision.TRANSFORM, reason, transform=Transform("$target", masked))
 
 
 class _Walk:
-    def __init__(self, change: Change) -> None:
+    def __init__(self, change: Change, labels: Labels) -> None:
         self._change = change
+        self._labels = labels
+        self._label = ""
         self._done: dict[str, str] = {}
 
     def value(self, value: Any) -> Any:
@@ -70,11 +77,11 @@ class _Walk:
         return value
 
     def _members(self, members: dict[str, Any]) -> dict[str, Any]:
-        keys = [self._text(key) for key in members]
-        values = [
-            value if key == "data" and _is_media(value, members) else self.value(value)
-            for key, value in members.items()
-        ]
+        keys, values = [], []
+        for key, value in members.items():
+            keys.append(self._text(key))
+            is_media = key == "data" and _is_media(value, members)
+            values.append(value if is_media else self.value(value))
         if _identical(keys, members) and _identical(values, members.values()):
             return members
         rebuilt: dict[str, Any] = {}
@@ -84,6 +91,18 @@ class _Walk:
         return rebuilt
 
     def _text(self, text: str, nesting: int = 0) -> str:
+        label, self._label = self._label, ""
+        changed = self._alone(text, nesting)
+        if label:
+            changed = self._change(label + changed).removeprefix(label)
+        if self._labels and (named := self._labels.search(text[-_LONGEST_LABEL:])):
+            self._label = f"{named[0]}="
+        else:
+            # A list of variables has the form {"name": label, "value": text}.
+            self._label = label if text in ("value", "Value") else ""
+        return text if changed == text else changed
+
+    def _alone(self, text: str, nesting: int) -> str:
         changed = self._done.get(text)
         if changed is None:
             if _MEDIA_URI.fullmatch(text):
@@ -94,7 +113,7 @@ class _Walk:
             else:
                 changed = self._change(text)
             self._done[text] = changed
-        return text if changed == text else changed
+        return changed
 
     def _token(self, token: str, nesting: int) -> str:
         text = msgspec.json.decode(token) if token.startswith('"') else token
