@@ -28,6 +28,7 @@ def masked(text, **config):
         ("4111 1111 1111 1111 123", "[card] 123"),
         ("2024 4111-1111-1111-1111", "2024 [card]"),
         (f"{CARD} {CARD},3782 822463 10005", "[card] [card],[card]"),
+        (repr(f"a\n{CARD}\t{IBAN}\n(415) 555-2671"), r"'a\n[card]\t[iban]\n[phone]'"),
         (f"{IBAN} BIC", "[iban] BIC"),
         ("gb82west12345698765432", "[iban]"),
         ("+44 (0)20 7946 0958 24 hours", "[phone] 24 hours"),

@@ -19,8 +19,8 @@ _EMAIL = re.compile(
 )
 
 _GAP = r"[ \u00a0\u2009\u202f\u2010-\u2013.-]"
-# Not within a word, a hash or a decimal fraction.
-_START = r"(?<![A-Za-z\d])(?<!\d\.)"
+# Not within a word, a hash or a decimal fraction. The n of a written-out \n is no word.
+_START = r"(?:(?<![A-Za-z\d])|(?<=\\[nrt]))(?<!\d\.)"
 _END = r"(?![A-Za-z\d])"
 _DIGITS = re.compile(r"\d+")
 
