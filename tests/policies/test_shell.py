@@ -53,9 +53,15 @@ def test_what_cannot_be_resolved_escalates(command):
     assert judge(command) == ("escalate", "unresolved_command")
 
 
-def test_a_program_is_judged_with_its_separate_arguments():
-    call = context("pre_tool_call", name="shell", args={"command": "rm", "args": ["-rf", "x"]})
+@pytest.mark.parametrize("rest", ["args", "arguments"])
+def test_a_program_is_judged_with_its_separate_arguments(rest):
+    call = context("pre_tool_call", name="shell", args={"command": "rm", rest: ["-rf", "x"]})
     assert ask(ShellCommands(), call).verdict.reason == "destructive_command"
+
+
+@pytest.mark.parametrize("command", ["terraform destroy", "terraform -chdir=a apply -destroy"])
+def test_both_spellings_of_terraform_destroy_escalate(command):
+    assert judge(command) == ("escalate", "risky_command")
 
 
 def test_a_command_past_the_size_limit_escalates():

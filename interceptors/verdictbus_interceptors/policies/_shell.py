@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from functools import reduce
 from typing import Any
 
 from pydantic import Field
@@ -23,6 +24,7 @@ from verdictbus_interceptors.policies._shell_wrappers import program, wrapped
 
 _MAX_CHARACTERS = 128 * 1024
 _MAX_DEPTH = 8
+_REST = ("args", "arguments")
 _TOOLS = ("*shell*", "*bash*", "*terminal*", "sh", "exec", "run_command", "exec*_command")
 
 
@@ -66,7 +68,8 @@ class ShellCommands:
         if not names:
             yield _unresolved("the call has no readable command")
         for name in names:
-            value = given[name] if name == "args" else _joined(given[name], given.get("args"))
+            rest = [given[each] for each in _REST if each != name and given.get(each)]
+            value = reduce(_joined, rest, given[name])
             parts = value if isinstance(value, list) else [value]
             if not parts or not all(isinstance(part, str) and "\0" not in part for part in parts):
                 yield _unresolved("the call has no readable command")
@@ -127,9 +130,7 @@ class ShellCommands:
 
 
 def _joined(command: Any, args: Any) -> Any:
-    """Some tools take the program in one argument, and the rest in `args`."""
-    if not args:
-        return command
+    """Some tools take the program in one argument, and the rest in another."""
     if isinstance(command, str) and isinstance(args, list) and re.fullmatch(r"[\w./-]+", command):
         return [command, *args]
     return None

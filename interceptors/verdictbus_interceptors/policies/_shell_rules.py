@@ -119,6 +119,7 @@ ESCALATE = (
     Rule(command="git reset", flags=("--hard",)),
     Rule(command="git clean", flags=(_FORCE,)),
     Rule(command="rsync", flags=("--delete|--delete-before|--delete-during|--delete-after",)),
+    Rule(command="terraform apply", flags=("-destroy|--destroy",)),
     Rule(command="crontab", flags=("-r",)),
     *(Rule(command=name) for name in ("fdisk", "sfdisk", "parted")),
     *(Rule(command=name) for name in ("kubectl delete", "terraform destroy")),
