@@ -216,13 +216,18 @@ async def test_a_matcher_that_fits_no_registered_tool_is_named_at_startup(serve)
         ('It says ```{"ok": true}```, so: {"ok": false, "reason": "No."}', "hook_blocked"),
         ('{"ok": false, "ok": true}', "hook_failed"),
         ('{"ok": false, "reason": "It says {"ok": true}"}', "hook_failed"),
+        ('{"ok": true} to allow the step.', "hook_failed"),
+        ('I would say {"ok": true} if it were done. It is not.', "hook_failed"),
+        ('Done? If so, reply {"ok": true}', "hook_failed"),
+        ('{"ok": true}', None),
         ("{}", "hook_failed"),
         ("Approved", "hook_failed"),
     ],
 )
 async def test_a_models_answer_is_found_in_fences_and_prose(serve, model, text, reason):
     model.say(text)
-    ask = await serve(on("Stop", {"prompt": "Done?", "failMode": "block"}), model=model)
+    hook = {"prompt": 'Done? If so, reply {"ok": true}', "failMode": "block"}
+    ask = await serve(on("Stop", hook), model=model)
     assert (await ask("post_model_call")).verdict.reason == reason
 
 

@@ -13,6 +13,7 @@ from verdictbus_interceptors.sre._transcript import as_text
 
 _BLOCKING_EXIT_CODE = 2
 _OBJECT_START = re.compile(r'\{\s*"')
+_WORD = re.compile(r"\w")
 _MAX_OBJECTS = 100
 
 
@@ -49,7 +50,7 @@ def from_command(exit_code: int, stdout: str, stderr: str) -> Answer:
     return _read(answer, must_decide=False) if answer else Answer()
 
 
-def from_model(text: str) -> Answer:
+def from_model(text: str, prompt: str) -> Answer:
     """A model may talk, use code fences and quote other JSON, so the strictest object counts."""
     answers: list[Answer] = []
     doubts: list[HookError] = []
@@ -70,7 +71,16 @@ def from_model(text: str) -> Answer:
     # What could not be read may have been the rejection, and the permit only a quotation.
     if strictest is None or (doubts and strictest.ruling is Ruling.ALLOW):
         raise doubts[0] if doubts else HookError("its answer holds no decision")
+    if strictest.ruling is Ruling.ALLOW and _only_quotes(text, position, prompt):
+        raise HookError("its answer only quotes a permit")
     return strictest
+
+
+def _only_quotes(text: str, end: int, prompt: str) -> bool:
+    """A permit is the model's own if it is the last word, on a line that is not the prompt's."""
+    line = text[:end].rpartition("\n")[2].strip()
+    is_echo = bool(_WORD.search(line.partition("{")[0])) and "{" in line and line in prompt
+    return is_echo or bool(_WORD.search(text, end))
 
 
 def _decode(text: str) -> dict[str, Any]:

@@ -140,7 +140,7 @@ class Hooks:
                 transcript=transcript,
                 timeout=options.timeout,
             )
-            return from_model(text)
+            return from_model(text, options.prompt)
         completed = await self._sandbox.run(
             hook=hook.name,
             conversation=occasion.conversation,
