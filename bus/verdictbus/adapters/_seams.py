@@ -1,16 +1,13 @@
 """Agent Framework's three hook middlewares, bound to our runs.
 
-Only this module and `_attempt` may use the framework's private names. Its public factories cannot
-give each run a session on an emitter of ours.
+Only this module and `_attempt` may use the framework's private names, which `_private_names`
+lists. Its public factories cannot give each run a session on an emitter of ours.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from importlib import import_module
-from operator import attrgetter
 from typing import Any, cast
 
-import agent_framework
 from agent_framework import (
     AgentContext,
     AgentResponse,
@@ -22,6 +19,7 @@ from agent_framework import (
     MiddlewareFailure,
     ResponseStream,
 )
+from agent_framework import _agent_hooks as hooks
 from agent_framework.exceptions import MiddlewareException
 from agent_hooks import AgentContextBuilder
 
@@ -30,46 +28,12 @@ from verdictbus._contract.verdict import HostError
 from verdictbus.adapters._attempt import Attempts
 from verdictbus.adapters._run import Blocked, Run, WatchedCall, tool_call
 
-_PRIVATE_NAMES = (
-    "_AgentHooksAgentMiddleware._new_run_state",
-    "_AgentHooksAgentMiddleware._emit_run_start",
-    "_AgentHooksAgentMiddleware._emit_output",
-    "_AgentHooksAgentMiddleware._emit_shutdown",
-    "_AgentHooksChatMiddleware._emit_post_model_call",
-    "_AgentHooksFunctionMiddleware._block",
-    "_AgentHooksFunctionMiddleware._maybe_halt",
-    "_AgentHooksConfig",
-    "_AgentHooksWriteBackError",
-    "_RUN_STATE",
-    "_RunState",
-    "_ToolSeamBlockFailure",
-    "_tool_names",
-    "_wire_to_contents",
-)
 _GUARDED = "verdictbus.guarded"
 
 Next = Callable[[], Awaitable[None]]
 
 
-def _require_private_names() -> None:
-    """An override of a method that is gone would never be called, and nothing would say so."""
-    for name in _PRIVATE_NAMES:
-        try:
-            attrgetter(name)(import_module("agent_framework._agent_hooks"))
-        except (AttributeError, ImportError):
-            raise ImportError(
-                f"agent-framework-core {agent_framework.__version__} lacks _agent_hooks.{name}: "
-                "install the version that the extra verdictbus[agent-framework] names"
-            ) from None
-
-
-_require_private_names()
-
-from agent_framework import _agent_hooks as hooks  # noqa: E402
-
-
 def bundle(new_run: Callable[[], Run]) -> MiddlewareBundle:
-    _require_private_names()
     # The seams recognise each other by this object. With a run state of ours, none reads it.
     config = hooks._AgentHooksConfig((), None, None, None, None, None, None, None, None)
     return MiddlewareBundle([_AgentSeam(config, new_run), _ChatSeam(config), _ToolSeam(config)])

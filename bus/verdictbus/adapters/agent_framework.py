@@ -10,6 +10,7 @@ from verdictbus._agent.session import Session
 try:
     from agent_framework import MiddlewareBundle
 
+    from verdictbus.adapters._private_names import require_private_names
     from verdictbus.adapters._run import OwnRun, Run
     from verdictbus.adapters._seams import bundle
 except ModuleNotFoundError as missing:
@@ -40,6 +41,7 @@ def middleware(
     With a bus, each run is a session of its own, and `context` is as in `Bus.session`. With an
     open session, every run belongs to that one.
     """
+    require_private_names()
     if isinstance(source, Session):
         if agent_id is not None or context is not None:
             raise TypeError("a session has its agent_id and context: give them to bus.session()")

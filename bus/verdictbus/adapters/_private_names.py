@@ -1,0 +1,58 @@
+"""Checks that Agent Framework still has each private name that `_seams` and `_attempt` use.
+
+An override of a method that is gone would never be called, and an attribute that is gone would be
+set to no effect. Nothing else would say so.
+"""
+
+from pkgutil import resolve_name
+
+import agent_framework
+
+_HOOK_NAMES = (
+    "_AgentHooksAgentMiddleware._new_run_state",
+    "_AgentHooksAgentMiddleware._emit_run_start",
+    "_AgentHooksAgentMiddleware._emit_output",
+    "_AgentHooksAgentMiddleware._emit_shutdown",
+    "_AgentHooksChatMiddleware._emit_post_model_call",
+    "_AgentHooksFunctionMiddleware._block",
+    "_AgentHooksFunctionMiddleware._maybe_halt",
+    "_AgentHooksConfig",
+    "_AgentHooksWriteBackError",
+    "_RUN_STATE",
+    "_RunState",
+    "_ToolSeamBlockFailure",
+    "_tool_names",
+    "_wire_to_contents",
+)
+# An instance's attributes and a closure's variables show only in the code that makes them.
+_NAMES_INSIDE = {
+    "_middleware:ChatContext.__init__": ("_stream_terminal_result_gates",),
+    "_middleware:ChatMiddlewarePipeline.__init__": ("_middleware",),
+    "_middleware:ChatMiddlewarePipeline.execute": ("self", "_stream_terminal_result_gates"),
+    "_sessions:PerServiceCallHistoryPersistingMiddleware.__init__": ("_prepared_context",),
+    "_types:AgentResponse.__init__": ("_value", "_value_parsed"),
+    "_types:ChatResponse.__init__": ("_value", "_value_parsed"),
+}
+
+
+def require_private_names() -> None:
+    places = {f"_agent_hooks:{name}": () for name in _HOOK_NAMES} | _NAMES_INSIDE
+    for place, names in places.items():
+        try:
+            found = resolve_name(f"agent_framework.{place}")
+        except (AttributeError, ImportError):
+            raise _lacks(place) from None
+        for name in names:
+            if name not in found.__code__.co_names + found.__code__.co_cellvars:
+                raise _lacks(f"{name} in {place}")
+
+
+def _lacks(what: str) -> ImportError:
+    return ImportError(
+        f"agent-framework-core {agent_framework.__version__} lacks {what}: "
+        "install the version that the extra verdictbus[agent-framework] names"
+    )
+
+
+# On import too, so that this error comes before that of a module that imports the name.
+require_private_names()
