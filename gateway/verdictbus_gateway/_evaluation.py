@@ -20,6 +20,7 @@ from verdictbus._transport.subjects import token_for
 from verdictbus._transport.wire import Reply
 from verdictbus_gateway import _answers
 from verdictbus_gateway._composition import Ask, Consult, Outcome, Rules, compose, refuse
+from verdictbus_gateway._masks import without_quotations
 from verdictbus_gateway._observer import Observer
 from verdictbus_gateway._pipeline import PASSTHROUGH_BINDING, Pipeline, Plan
 from verdictbus_gateway._pipeline_file import Binding
@@ -185,10 +186,13 @@ class Evaluation:
         resumption, self._resumption = self._resumption, None
         if resumption:
             return InterceptorResponse(resumption.verdict_on(step, self.plan.rules.redact))
+        shown = without_quotations(
+            step.request.verdict, step.context.target, self.plan.rules.redact
+        )
         # The deadline stands still while an approver thinks.
         left = self.deadline - time.monotonic()
         self.deadline = time.monotonic() + self.pipeline.approval_timeout
-        verdict = await approver(step.request)
+        verdict = await approver(msgspec.structs.replace(step.request, verdict=shown))
         self.deadline = time.monotonic() + left
         return InterceptorResponse(verdict)
 

@@ -6,10 +6,11 @@ from contextlib import suppress
 
 import msgspec
 
+from verdictbus._approvals import Decision
 from verdictbus._transport import wire
 from verdictbus._transport.connection import Connection, Message
 from verdictbus._transport.errors import BrokerError
-from verdictbus_gateway._suspension import Resumption
+from verdictbus_gateway._suspension import Resumption, Ticket
 from verdictbus_gateway._waiting_room import WaitingRoom
 
 NOT_PENDING = "no such emission is pending"
@@ -17,6 +18,11 @@ NOT_PENDING = "no such emission is pending"
 # Without it, a client that ignores `retry_after_ms` would ask as fast as it could.
 _HOLD_SECONDS = 0.25
 _FRESH_SECONDS = 1.0
+# An agent gives a request 3 s, and the exchange may hold it for most of another second.
+_STALE_SECONDS = 2.0
+_MAX_REQUESTS = 4096
+# Each release reads a whole context.
+_MAX_RELEASES = 16
 
 
 def read_resume(message: Message) -> tuple[str, str]:
@@ -27,24 +33,52 @@ def read_resume(message: Message) -> tuple[str, str]:
     return "", agent
 
 
-async def collect(connection: Connection, room: WaitingRoom, message: Message) -> Resumption | None:
-    """Returns the emission if this request is to finish it, and otherwise replies itself."""
-    arrived_at, seconds_left = time.monotonic(), wire.seconds_left(message.headers)
-    if seconds_left is not None and seconds_left <= wire.CLOCK_SKEW_SECONDS:
-        return None
-    id, agent = read_resume(message)
-    reply = msgspec.json.encode(wire.Reply(proceeds=False, error=NOT_PENDING))
-    try:
-        ticket = await room.ticket(id)
+class Collector:
+    def __init__(self, connection: Connection, room: WaitingRoom) -> None:
+        self._connection = connection
+        self._room = room
+        self._requests = 0
+        self._releasing: set[str] = set()
+
+    async def collect(self, message: Message) -> Resumption | None:
+        """Returns the emission if this request is to finish it, and otherwise deals with it.
+
+        With no answer the agent asks again, so a busy or cut-off gateway has nothing to refuse.
+        """
+        seconds_left = wire.seconds_left(message.headers)
+        is_late = seconds_left is not None and seconds_left <= wire.CLOCK_SKEW_SECONDS
+        if is_late or self._requests >= _MAX_REQUESTS:
+            return None
+        self._requests += 1
+        try:
+            return await self._collect(message)
+        except BrokerError:
+            return None
+        finally:
+            self._requests -= 1
+
+    async def _collect(self, message: Message) -> Resumption | None:
+        arrived_at = time.monotonic()
+        id, agent = read_resume(message)
+        reply = msgspec.json.encode(wire.Reply(proceeds=False, error=NOT_PENDING))
+        ticket = await self._room.ticket(id)
         if ticket and ticket.agent == agent:
-            decision = await room.decision_on(ticket)
+            decision = await self._room.decision_on(ticket)
             # Only a request that has just arrived shows that the agent is still there.
-            if decision is None or time.monotonic() - arrived_at > _FRESH_SECONDS:
+            is_fresh = time.monotonic() - arrived_at <= _FRESH_SECONDS
+            has_room = id not in self._releasing and len(self._releasing) < _MAX_RELEASES
+            if not (decision and is_fresh and has_room):
                 await asyncio.sleep(_HOLD_SECONDS)
-                reply = room.pending(ticket)
-            elif resumption := await room.release(ticket, decision):
-                return resumption
-    except BrokerError:
+                reply = self._room.pending(ticket)
+            elif resumption := await self._release(ticket, decision):
+                is_stale = time.monotonic() - arrived_at > _STALE_SECONDS
+                return resumption._replace(is_abandoned=True) if is_stale else resumption
+        self._connection.reply(message.reply_to, reply)
         return None
-    connection.reply(message.reply_to, reply)
-    return None
+
+    async def _release(self, ticket: Ticket, decision: Decision) -> Resumption | None:
+        self._releasing.add(ticket.id)
+        try:
+            return await self._room.release(ticket, decision)
+        finally:
+            self._releasing.discard(ticket.id)

@@ -24,7 +24,7 @@ from verdictbus_gateway._pipeline import Pipeline
 from verdictbus_gateway._recorder import Recorder
 from verdictbus_gateway._remote_workers import RemoteWorkers
 from verdictbus_gateway._reports import accept_report
-from verdictbus_gateway._resuming import NOT_PENDING, collect, read_resume
+from verdictbus_gateway._resuming import NOT_PENDING, Collector, read_resume
 from verdictbus_gateway._streams import create_streams
 from verdictbus_gateway._suspension import Resumption
 from verdictbus_gateway._waiting_room import HOLDER, WaitingRoom
@@ -48,7 +48,6 @@ class Gateway:
         limits = pipeline.file.limits
         self._capacity = Capacity(limits.max_in_flight, limits.max_in_flight_bytes)
         self._report_capacity = Capacity(256, 8 * 2**20)
-        self._resume_capacity = Capacity(4096, 0)
         self._workers = RemoteWorkers(connection, limits)
         self._recorder = Recorder(connection, pipeline.file.audit.messages)
         self._metrics = (
@@ -58,6 +57,7 @@ class Gateway:
         )
         self._observer = Observer(self._metrics) if meter or is_tracing() else None
         self._room = WaitingRoom(connection)
+        self._collector = Collector(connection, self._room)
         self._keeper = Tasks()
         self._exchanges: dict[str, Exchange] = {}
         self._tasks = Tasks()
@@ -171,16 +171,10 @@ class Gateway:
             self._fail(message, NOT_PENDING)
 
     def _take_resume(self, message: Message) -> None:
-        # With no answer the agent asks again, so a busy gateway has nothing to refuse.
-        if self._resume_capacity.take(0):
-            self._tasks.spawn(self._resume_stored(message))
+        self._tasks.spawn(self._resume_stored(message))
 
     async def _resume_stored(self, message: Message) -> None:
-        try:
-            resumption = await collect(self._connection, self._room, message)
-        finally:
-            self._resume_capacity.give_back(0)
-        if resumption:
+        if resumption := await self._collector.collect(message):
             # It has been claimed, and nobody else can finish it, so it cannot be refused.
             self._capacity.force(size := 2 * len(resumption.progress.context))
             await self._serve(message, self._evaluation_of(resumption), resumption, size)

@@ -1,10 +1,7 @@
 """An emission that waits for a person: what is kept of it, and what their decision means."""
 
-from contextlib import suppress
 from datetime import datetime
-from functools import reduce
-from operator import getitem
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec import UNSET
@@ -19,10 +16,9 @@ from verdictbus import (
     _approvals,
 )
 from verdictbus._audit import ApprovalEvent
-from verdictbus._contract.paths import parse_path, replaced
 from verdictbus._contract.verdict import HostError
 from verdictbus_gateway._composition import Consult
-from verdictbus_gateway._seam import REDACTED
+from verdictbus_gateway._masks import unredacted
 
 
 class Ticket(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,14 +64,5 @@ class Resumption(NamedTuple):
             return HostError.APPROVAL_RESOLVER_FAILED.verdict("the agent had stopped waiting")
         if decision.target is UNSET:
             return ALLOW
-        edited = _unredacted(decision.target, step.context.target, redact)
+        edited = unredacted(decision.target, step.context.target, redact)
         return Verdict(Decision.TRANSFORM, "edited", transform=Transform("$target", edited))
-
-
-def _unredacted(edited: Any, original: Any, paths: tuple[str, ...]) -> Any:
-    """A person edits what they were shown, so a mask left in place means "as it was"."""
-    for segments in map(parse_path, paths):
-        with suppress(LookupError, TypeError):
-            if reduce(getitem, segments, edited) == REDACTED:
-                edited = replaced(edited, segments, reduce(getitem, segments, original))
-    return edited

@@ -15,7 +15,7 @@ from verdictbus._approvals import EXPIRY, VERSION, Decision, Desk, Request, is_a
 from verdictbus._transport import wire
 from verdictbus._transport.connection import Connection
 from verdictbus._transport.errors import BrokerError
-from verdictbus._transport.jetstream import Bucket, StreamError
+from verdictbus._transport.jetstream import Bucket, StreamError, Tail
 from verdictbus_gateway._evaluation import Evaluation
 from verdictbus_gateway._suspension import Progress, Resumption, Ticket
 
@@ -28,6 +28,8 @@ _POLL_SECONDS = 0.25
 _MAX_PAUSE_MS = 2000
 # An agent that is still there collects its own answer within this time of the expiry.
 _GRACE = timedelta(seconds=10)
+
+_Close = Callable[[Resumption], Coroutine[Any, Any, None]]
 
 
 class WaitingRoom:
@@ -120,28 +122,48 @@ class WaitingRoom:
         progress = msgspec.json.decode(stored.data, type=Progress)
         return Resumption(ticket, progress, decision, _is_overdue(ticket))
 
-    async def keep(self, close: Callable[[Resumption], Coroutine[Any, Any, None]]) -> NoReturn:
+    async def keep(self, close: _Close) -> NoReturn:
         """Follows tickets and decisions, and has `close` deny the emissions that were abandoned."""
         tickets = self._suspended.stream.tail(self._suspended.subject("*.ticket"))
         decisions = self._desk.decisions.stream.tail(self._desk.decisions.subject("*.*"))
         while True:
             with suppress(BrokerError):
-                async for stored in tickets.news():
-                    self._note_ticket(stored.data)
-                if self._tickets:
-                    async for stored in decisions.news():
-                        self._undecided.discard(stored.subject.split(".")[-2])
+                await self._follow_tickets(tickets)
+                if self._undecided:
+                    await self._follow_decisions(decisions)
                 for ticket in list(filter(_is_overdue, self._tickets.values())):
                     await self._expire(ticket, close)
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _expire(
-        self, ticket: Ticket, close: Callable[[Resumption], Coroutine[Any, Any, None]]
-    ) -> None:
-        if await self._suspended.get(f"{ticket.id}.ticket"):
-            decision = await self.decision_on(ticket)
-            if decision and (resumption := await self.release(ticket, decision)):
-                await close(resumption)
+    async def _follow_tickets(self, tail: Tail) -> None:
+        # Nobody says when another replica ends a wait. Once most have ended, start afresh.
+        if self._tickets and len(self._tickets) > (await self._suspended.stream.state()).messages:
+            self._tickets.clear()
+            self._undecided.clear()
+            tail.position = 0
+        async for stored in tail.news():
+            self._note_ticket(stored.data)
+
+    async def _follow_decisions(self, tail: Tail) -> None:
+        last = (await self._desk.decisions.stream.state()).last_seq
+        if 0 <= last - tail.position <= len(self._undecided):
+            async for stored in tail.news():
+                self._undecided.discard(stored.subject.split(".")[-2])
+        else:
+            # Looking each one up again is less work than reading days of old decisions.
+            self._undecided.clear()
+        tail.position = last
+
+    async def _expire(self, ticket: Ticket, close: _Close) -> None:
+        try:
+            if await self._suspended.get(f"{ticket.id}.ticket"):
+                decision = await self.decision_on(ticket)
+                if decision and (resumption := await self.release(ticket, decision)):
+                    await close(resumption._replace(is_abandoned=True))
+        except BrokerError:
+            raise
+        except Exception as error:
+            _log.error("closing the approval %s raised %s", ticket.id, type(error).__name__)
         await self._remove(ticket.id)
 
     async def _claim(self, id: str) -> bool:
