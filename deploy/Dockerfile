@@ -8,7 +8,7 @@ COPY gateway gateway
 COPY interceptors interceptors
 COPY deploy/verdictbus_cli deploy/verdictbus_cli
 RUN python -m venv /opt/verdictbus \
-    && /opt/verdictbus/bin/pip install --no-cache-dir -c constraints.txt ".[otlp]"
+    && /opt/verdictbus/bin/pip install --no-cache-dir -c constraints.txt ".[otlp,policies,sre]"
 
 FROM python:3.11-slim
 # For command hooks: the sandbox, and the JSON tool that shell scripts expect.

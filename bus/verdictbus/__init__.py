@@ -7,7 +7,7 @@ from verdictbus._audit import AuditEvent
 from verdictbus._contract.approval import ApprovalRequest, ApprovalResolution
 from verdictbus._contract.context import AgentContext
 from verdictbus._contract.points import InterceptionPoint
-from verdictbus._contract.record import InterceptionRecord
+from verdictbus._contract.record import EnforcementMode, InterceptionRecord
 from verdictbus._contract.response import InterceptorResponse
 from verdictbus._contract.verdict import ALLOW, Decision, Evidence, Transform, Verdict, Warning
 from verdictbus._transport.errors import BrokerError
@@ -22,6 +22,7 @@ __all__ = [
     "Bus",
     "Decision",
     "EmitOutcome",
+    "EnforcementMode",
     "Evidence",
     "InterceptionBlocked",
     "InterceptionPoint",

@@ -70,7 +70,7 @@ def verify(as_json: AsJson = False, *, settings: Settings) -> None:
     else:
         if findings:
             table(("problem", "agent", "session", "detail"), findings)
-        say(f"{verifier.events} events, {len(runs)} runs, {len(findings)} problems")
+        say(f"events: {verifier.events}, runs: {len(runs)}, problems: {len(findings)}")
         if unfinished := sum(not run.has_ended for run in runs):
             say(f"{unfinished} runs have no agent_shutdown yet, so their last records are unknown")
         if unused := sum(len(run.permitted & run.denied_by_agent) for run in runs):

@@ -75,5 +75,5 @@ def _otlp(module: str) -> ModuleType:
         return import_module(f"opentelemetry.exporter.otlp.proto.http.{module}")
     except ModuleNotFoundError:
         raise UsageError(
-            "the OTEL_* variables ask for OTLP, which needs the extra: install verdictbus[otlp]"
+            "the OTEL_* variables ask for OTLP, so install verdictbus with the extra [otlp]"
         ) from None

@@ -32,7 +32,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         column.overflow = "fold"
     for row in rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))
-    _console.print(grid, soft_wrap=False, width=None if _console.is_terminal else 10_000)
+    # In a pipe, a folded cell would defeat grep.
+    console = _console if _console.is_terminal else Console(width=10_000, highlight=False)
+    console.print(grid, soft_wrap=False)
 
 
 def complain(error: object) -> None:

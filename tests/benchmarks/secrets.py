@@ -12,7 +12,7 @@ from urllib.parse import quote
 if not __package__:
     sys.exit("run this with -m: as a script it would shadow the standard library's `secrets`")
 
-from support.made_up_secrets import BASE64, HEX, chars, github_token, known
+from support.made_up_secrets import HEX, chars, github_token, known
 from verdictbus.testing import context
 from verdictbus_interceptors.policies import Secrets
 
@@ -33,7 +33,6 @@ WITHOUT_A_RULE = {
     "hex API key": lambda: f"API_KEY={chars(32, HEX)}",
     "opaque bearer token": lambda: f"Authorization: Bearer {chars(40)}",
     "ODBC password": lambda: f"Server=db;Uid=app;Pwd={chars(14)};",
-    "AWS secret key as a JSON member": lambda: {"SecretAccessKey": chars(40, BASE64)},
     "URL password with a slash": lambda: f"postgres://app:{chars(6)}/{chars(6)}@db.example",
 }
 

@@ -160,7 +160,7 @@ def test_a_missing_exporter_names_the_extra(collector):
     )
     result = python(code, "gateway", "absent.yaml", OTEL_EXPORTER_OTLP_ENDPOINT=collector.url)
     assert result.returncode == 2
-    assert "verdictbus[otlp]" in result.stderr
+    assert "the extra [otlp]" in result.stderr
 
 
 def test_an_agent_imports_no_sdk_exporter_or_http_server():

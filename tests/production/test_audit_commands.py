@@ -25,7 +25,7 @@ async def test_verify_passes_runs_that_share_a_session_and_names_what_is_wrong(r
     for point, sequence in [("agent_startup", 0), ("agent_shutdown", 1)] * 2:
         await bus.emit(context(point, session="reused", sequence=sequence))
     await rig.events(at_least=20)
-    assert await audit(rig, "verify") == (0, "20 events, 4 runs, 0 problems\n")
+    assert await audit(rig, "verify") == (0, "events: 20, runs: 4, problems: 0\n")
 
     for sequence in (1, 2, 2, 2**50):
         await bus.emit(context(session="broken", sequence=sequence))

@@ -131,7 +131,7 @@ from verdictbus_interceptors.sre._prompt import Judge, ModelSettings
 Judge(ModelSettings(base_url="http://localhost/v1"))
 """
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "need the module openai: pip install 'verdictbus[sre]'" in run.stderr
+    assert "need openai: install verdictbus with the extra [sre]" in run.stderr
 
 
 async def test_the_model_reads_and_searches_the_transcript(upstream):

@@ -1,1 +1,3 @@
 """One module for each agent framework. Each needs the extra of its name."""
+
+__all__: list[str] = []

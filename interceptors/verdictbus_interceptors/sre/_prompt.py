@@ -38,7 +38,7 @@ class Judge:
             from verdictbus_interceptors.sre._prompt_tools import TranscriptTools
         except ModuleNotFoundError as error:
             raise ValueError(
-                f"prompt hooks need the module {error.name}: pip install 'verdictbus[sre]'"
+                f"prompt hooks need {error.name}: install verdictbus with the extra [sre]"
             ) from None
         self._models = {spelling(name): model for name, model in settings.models.items()}
         self._endpoint = Endpoint(settings)
