@@ -11,6 +11,7 @@ from verdictbus._loading import LoadError
 from verdictbus_cli import _audit_commands, _authoring, _proxy_command, _services, _stack, _status
 from verdictbus_cli._approval_commands import approvals
 from verdictbus_cli._children import StartError
+from verdictbus_cli._console_command import console
 from verdictbus_cli._demo.stages import demo
 from verdictbus_cli._hooks_api_command import hooks_api
 from verdictbus_cli._options import UsageError
@@ -32,6 +33,7 @@ app.command()(_stack.up)
 app.command()(_services.gateway)
 app.command()(_services.worker)
 app.command()(_proxy_command.proxy)
+app.command()(console)
 app.command()(hooks_api)
 app.command()(_status.status)
 

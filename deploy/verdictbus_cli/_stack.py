@@ -17,6 +17,7 @@ import typer
 from verdictbus._transport.settings import Settings
 from verdictbus_cli._broker import INSTALL_HINT, base_config, broker_version, find_broker, free_port
 from verdictbus_cli._children import Child
+from verdictbus_cli._console_command import CONSOLE_PORT
 from verdictbus_cli._in_process import load_runners, warn_about
 from verdictbus_cli._lifecycle import ready, run_until_signalled
 from verdictbus_cli._options import PipelinePath, UsageError
@@ -33,11 +34,18 @@ def up(
     data: Annotated[
         Path | None, typer.Option(help="Where records live. Default: .verdictbus beside PIPELINE.")
     ] = None,
+    console: Annotated[bool, typer.Option("--console", help="Serve the console too.")] = False,
+    console_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help=f"Implies --console. Default: {CONSOLE_PORT}."),
+    ] = None,
 ) -> None:
     """Run a broker, a gateway and each worker that has a `run:`, until stopped."""
     pipeline = Pipeline.load(path)
     warn_about(pipeline, load_runners(pipeline))
     stack = Stack(path, pipeline, port, data or pipeline.folder / ".verdictbus", _relay)
+    if console or console_port is not None:
+        stack.add_console(CONSOLE_PORT if console_port is None else console_port)
 
     async def serve() -> None:
         async with stack.running():
@@ -80,10 +88,15 @@ class Stack:
             if (run := worker.deployment.run)
             for _ in range(worker.deployment.replicas)
         ]
+        self._consoles: list[Child] = []
+
+    def add_console(self, port: int) -> None:
+        _check_port(port, "--console-port")
+        self._consoles.append(self._service("console", ["console", f"--port={port}"]))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._check_port()
+        _check_port(self._port, "--port")
         self._data.mkdir(parents=True, exist_ok=True, mode=0o700)
         async with AsyncExitStack() as exits:
             try:
@@ -93,18 +106,13 @@ class Stack:
                 raise UsageError(f"another stack is using {self._data}; pass --data") from None
             broker = self._broker()
             # They stop in the reverse order: the gateway drains while its workers still answer.
-            for group in ([broker], self.workers, [self.gateway]):
+            for group in ([broker], self.workers, [self.gateway], self._consoles):
                 exits.push_async_callback(_stop_all, group)
             await broker.start()
             await asyncio.gather(*(child.start() for child in (self.gateway, *self.workers)))
+            for console in self._consoles:
+                await console.start()
             yield
-
-    def _check_port(self) -> None:
-        try:
-            socket.create_server(("127.0.0.1", self._port)).close()
-        except OSError as error:
-            reason = os.strerror(error.errno or 0).lower()
-            raise UsageError(f"cannot use port {self._port} ({reason}); pass --port") from None
 
     def _broker(self) -> Child:
         config = base_config(f"127.0.0.1:{self._port}", ".", broker_version(self._program))
@@ -137,6 +145,14 @@ class Stack:
             is_ready=lambda line: line.startswith("ready"),
             relay=self._relay,
         )
+
+
+def _check_port(port: int, option: str) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        reason = os.strerror(error.errno or 0).lower()
+        raise UsageError(f"cannot use port {port} ({reason}); pass {option}") from None
 
 
 async def _stop_all(children: list[Child]) -> None:

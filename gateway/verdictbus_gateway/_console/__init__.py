@@ -1,0 +1,1 @@
+"""The operator's page: the pipeline, its decisions, and the actions that wait for a person."""

@@ -1,0 +1,100 @@
+"""Reads the audit stream backwards, a bounded stretch at a time, whatever its length."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Annotated, Any
+
+import msgspec
+
+from verdictbus import AuditEvent, InterceptionPoint
+from verdictbus._audit import audit_stream, event_from
+from verdictbus._transport.connection import Connection
+from verdictbus._transport.subjects import Subjects, token_for
+from verdictbus_gateway._console.rows import Outcome, emission_key, outcome_of, row_of, words_of
+
+WINDOW = 100
+
+_SEARCH_SECONDS = 1.0
+_MAX_NEWS = 2000
+
+Position = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
+
+
+class Search(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    agent: str | None = None
+    session: str | None = None
+    point: InterceptionPoint | None = None
+    outcome: Outcome | None = None
+    text: str = ""
+    after: Position | None = None
+    until: Position | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=_MAX_NEWS)] = WINDOW
+
+    def subject(self, subjects: Subjects) -> str:
+        """The part of the filter that the broker can apply. It never hides an agent's denial."""
+        return subjects.audit(
+            agent="*" if self.agent is None else token_for(self.agent),
+            point=self.point or "*",
+            mode={"denied": "enforce", "trial": "evaluate_only"}.get(self.outcome or "", "*"),
+            decision="deny" if self.outcome == "denied" else "*",
+        )
+
+    def matches(self, event: AuditEvent) -> bool:
+        return (
+            self.agent in (None, event.agent_id)
+            and self.session in (None, event.record.session_id)
+            and self.point in (None, event.record.interception_point)
+            and self.outcome in (None, outcome_of(event))
+            and self.text.casefold() in words_of(event)
+        )
+
+
+class History:
+    def __init__(self, connection: Connection) -> None:
+        self.stream = audit_stream(connection)
+        self._subjects = connection.subjects
+
+    async def search(self, search: Search) -> dict[str, Any]:
+        """The matches, newest first, among the positions above `bottom` and up to `top`."""
+        state = await self.stream.state()
+        start = max(state.first_seq - 1, 0)
+        top = state.last_seq if search.until is None else min(search.until, state.last_seq)
+        floor = start if search.after is None else max(start, search.after, top - _MAX_NEWS)
+        subject = search.subject(self._subjects)
+        deadline = time.monotonic() + _SEARCH_SECONDS
+        found: list[AuditEvent] = []
+        denied_by_agent: list[str] = []
+        bottom, stride = top, WINDOW
+        while bottom > floor and len(found) < search.limit and time.monotonic() < deadline:
+            # Strides double over stretches with nothing on the subject, and halve near a match.
+            low = max(floor, bottom - stride)
+            nearest = await self.stream.first_from(low + 1, subject)
+            if nearest is None or nearest.seq > bottom:
+                bottom, stride = low, stride * 2
+            elif bottom - nearest.seq >= WINDOW:
+                stride = max(stride // 2, WINDOW)
+            else:
+                events = await self.between(nearest.seq - 1, bottom)
+                found += filter(search.matches, reversed(events))
+                denied_by_agent += (emission_key(e) for e in events if e.kind == "agent_denial")
+                bottom = low
+        return {
+            "rows": [row_of(event) for event in found],
+            "denied_by_agent": denied_by_agent,
+            "top": top,
+            "bottom": bottom,
+            "start": start,
+            "end": state.last_seq,
+        }
+
+    async def between(self, after: int, until: int) -> list[AuditEvent]:
+        """Asks for each position at once, so keep the stretch within `WINDOW`."""
+        positions = range(after + 1, until + 1)
+        answers = await asyncio.gather(*(self.stream.first_from(n, ">") for n in positions))
+        events = []
+        for position, stored in zip(positions, answers, strict=True):
+            if stored and stored.seq == position:
+                with suppress(ValueError):
+                    events.append(event_from(stored))
+        return events

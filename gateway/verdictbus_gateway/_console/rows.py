@@ -1,0 +1,76 @@
+"""An audit event as the page shows it. What was only tried never gets an enforced outcome."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from verdictbus import AuditEvent, Decision
+from verdictbus._contract.record import EnforcementMode
+
+Outcome = Literal["allowed", "transformed", "approved", "denied", "trial"]
+
+
+def outcome_of(event: AuditEvent) -> Outcome:
+    record = event.record
+    if event.kind == "shadow" or record.mode is EnforcementMode.EVALUATE_ONLY:
+        return "trial"
+    if not record.proceeds:
+        return "denied"
+    if record.resolved_by == "approval":
+        return "approved"
+    return "transformed" if record.verdict.decision is Decision.TRANSFORM else "allowed"
+
+
+def author_of(event: AuditEvent) -> str | None:
+    """The interceptor whose verdict stood, or else whoever denied without one."""
+    record = event.record
+    if event.kind == "agent_denial":
+        return "the agent itself"
+    for each in record.verdicts:
+        if each.index == record.decided_by:
+            return each.name
+    return "the gateway" if record.verdict.decision is Decision.DENY else None
+
+
+def emission_key(event: AuditEvent) -> str:
+    """A gateway's record shares it with the agent's own denial of the same emission."""
+    record = event.record
+    parts = event.agent_id, record.session_id, event.run, record.sequence
+    return msgspec.json.encode(parts).decode()
+
+
+def words_of(event: AuditEvent) -> str:
+    """What a search for text looks in."""
+    record = event.record
+    words = (
+        event.agent_id,
+        record.session_id,
+        record.verdict.reason,
+        record.verdict.message,
+        author_of(event),
+        *(each.reason for each in record.verdicts),
+        *(each.by for each in event.approvals),
+    )
+    return "\n".join(filter(None, words)).casefold()
+
+
+def row_of(event: AuditEvent) -> dict[str, Any]:
+    record = event.record
+    return {
+        "position": event.position,
+        "emission": emission_key(event),
+        "kind": event.kind,
+        "at": event.recorded_at,
+        "agent": event.agent_id,
+        "session": record.session_id,
+        "sequence": record.sequence,
+        "point": record.interception_point,
+        "outcome": outcome_of(event),
+        "proceeds": record.proceeds,
+        "verdict": record.verdict,
+        "by": author_of(event),
+        "asked": record.verdicts,
+        "approvals": event.approvals,
+        "duration_ms": event.duration_ms,
+        "timings_ms": event.timings_ms,
+    }

@@ -1,0 +1,82 @@
+// The live feed of decisions.
+
+import { fill, h, heading, headings } from "./dom.js";
+import { clock, duration, linkTo } from "./format.js";
+import { Trail } from "./trail.js";
+import { cause, outcome, person } from "./verdicts.js";
+
+const POINTS = [
+  "agent_startup", "input", "pre_model_call", "post_model_call",
+  "pre_tool_call", "post_tool_call", "output", "agent_shutdown",
+];
+const OUTCOMES = ["denied", "approved", "transformed", "allowed", "trial"];
+
+export function decisions(query) {
+  const fields = [
+    h("input", { name: "text", type: "search", placeholder: "Reason, interceptor, session…", ariaLabel: "Search" }),
+    h("input", { name: "agent", type: "search", placeholder: "Exact agent id", ariaLabel: "Agent" }),
+    choice("point", "Point", "Every point", POINTS),
+    choice("outcome", "Outcome", "Every outcome", OUTCOMES),
+  ];
+  for (const field of fields) field.value = query[field.name] ?? "";
+  const filter = () =>
+    Object.fromEntries(fields.filter((each) => each.value).map((each) => [each.name, each.value]));
+  const paused = h("input", { type: "checkbox" });
+  const [body, reach] = [h("tbody"), h("div.reach")];
+  let trail = new Trail(filter());
+  let typing;
+
+  function oninput() {
+    clearTimeout(typing);
+    history.replaceState(null, "", linkTo("decisions", filter()));
+    typing = setTimeout(() => {
+      trail = new Trail(filter());
+      paused.checked = false;
+      refresh();
+    }, 200);
+  }
+
+  async function older() {
+    paused.checked = true;
+    await trail.older();
+    show();
+  }
+
+  async function refresh() {
+    if (paused.checked) return;
+    await trail.newer();
+    show();
+  }
+
+  function show() {
+    if (trail.top === undefined) return;
+    const nothing = h("tr", h("td.empty", { colSpan: 7 }, "No decision matches."));
+    fill(body, trail.rows.length ? trail.rows.map((row) => line(row, trail)) : nothing);
+    fill(reach, trail.reach(older));
+  }
+
+  const element = h("section",
+    heading("Decisions", h("label.pause", paused, "Pause")),
+    h("div.filters", { oninput }, fields),
+    h("div.card",
+      h("table.feed", headings("Time", "Agent", "Session", "Point", "Outcome", "Who and why", "Took"), body),
+      reach));
+  return { element, refresh };
+}
+
+function choice(name, ariaLabel, any, values) {
+  return h("select", { name, ariaLabel },
+    h("option", { value: "" }, any), values.map((value) => h("option", value)));
+}
+
+function line(row, trail) {
+  const href = linkTo("session", { agent: row.agent, session: row.session, around: row.position });
+  return h("tr",
+    h("td.quiet", clock(row.at)),
+    h("td", row.agent),
+    h("td", h("a.mono", { href }, row.session || "(none)")),
+    h("td.mono", row.point),
+    h("td", outcome(row, trail)),
+    h("td.cause", cause(row, trail), row.approvals.map((each) => h("span", person(each)))),
+    h("td.quiet", duration(row.duration_ms)));
+}

@@ -1,0 +1,91 @@
+// Each point with its interceptors in order, and how they have lately fared.
+
+import { get } from "./api.js";
+import { badge, fill, h, heading, headings } from "./dom.js";
+import { count, duration, figure, linkTo, plural } from "./format.js";
+
+export function pipeline() {
+  const element = h("section");
+  return { element, refresh: async () => fill(element, render(await get("pipeline"))) };
+}
+
+function render({ gateways, figures, seconds, replicas: counted }) {
+  const replicas = new Map(counted);
+  const groups = [...Map.groupBy(gateways, (each) => each.pipeline.digest).values()];
+  const span = seconds >= 120 ? `${count(seconds / 60)} minutes` : `${figure(seconds)} s`;
+  const all = figures.all ?? { per_minute: 0, denied: 0, failed: 0 };
+  return [
+    heading("Pipeline", h("span.quiet", `Figures cover the last ${span}`)),
+    alarms(gateways, groups, replicas).map((text) => h("p.alarm", text)),
+    h("div.tiles",
+      tile("Gateways", count(gateways.length)),
+      tile("Emissions a minute", figure(all.per_minute)),
+      tile("Median latency", duration(all.p50_ms)),
+      tile("Denied", count(all.denied)),
+      tile("Failures", count(all.failed))),
+    groups.map((group) => card(group, replicas, figures)),
+  ];
+}
+
+function alarms(gateways, groups, replicas) {
+  const needed = gateways.flatMap(({ pipeline: { interceptors, resolver } }) => [
+    ...interceptors.map((each) => each.id),
+    ...(resolver && resolver !== "human" ? [resolver] : []),
+  ]);
+  return [
+    !gateways.length && "No gateway is running, so every emission is denied.",
+    groups.length > 1 && `The gateways disagree: they run ${groups.length} different pipelines.`,
+    ...gateways.map((each) => each.pipeline.file_refused &&
+      `Gateway ${each.replica} kept its old pipeline, because the file is invalid.`),
+    ...[...new Set(needed)].map((id) => !replicas.has(id) && `${id} is bound, but has no worker.`),
+  ].filter(Boolean);
+}
+
+const tile = (name, value) => h("div.card", h("div.quiet", name), h("div.value", value));
+
+function card(group, replicas, figures) {
+  const plan = group[0].pipeline;
+  return h("div.card",
+    h("div.caption",
+      h("strong", plan.profile),
+      plan.resolver && h("span", `approvals: ${plan.resolver}`),
+      h("span.quiet.mono.end", `${plan.digest.slice(0, 19)} on ${plural(group.length, "gateway")}`)),
+    h("table.plan",
+      headings("Point and interceptors", "", "A minute", "Median", "95th", "Denied", "Failures"),
+      Object.keys(plan.modes).map((point) => pointRows(point, plan, replicas, figures))));
+}
+
+function pointRows(point, plan, replicas, figures) {
+  const bound = plan.interceptors.filter((each) => each.at.includes(point));
+  const obeyed = bound.filter((each) => !each.shadow);
+  const isEnforced = plan.modes[point] === "enforce";
+  const unbound = plan.unbound_points === "allow"
+    ? h("span.quiet", "nothing bound: allowed")
+    : h(isEnforced ? "span.bad" : "span.quiet", `nothing bound: ${isEnforced ? "denied" : "would deny"}`);
+  return h("tbody",
+    h("tr.point",
+      h("td", h("a.mono", { href: linkTo("decisions", { point }) }, point)),
+      h("td", badge(isEnforced ? "mode" : "trial", plan.modes[point]), !obeyed.length && unbound),
+      cells(figures[point])),
+    bound.map((each) => h(replicas.has(each.id) ? "tr" : "tr.missing",
+      h("td", h("span.order", each.shadow ? "·" : obeyed.indexOf(each) + 1), each.id),
+      h("td",
+        replicas.has(each.id)
+          ? h("span.replicas", plural(replicas.get(each.id), "replica"))
+          : badge("denied", "no worker"),
+        each.shadow && badge("trial", "shadow")),
+      cells(figures[`${point}/${each.id}`]))));
+}
+
+function cells(figures) {
+  if (!figures) return Array.from({ length: 5 }, () => h("td.quiet", "–"));
+  const { per_minute, p50_ms, p95_ms, denied, would_deny, failed } = figures;
+  const tried = would_deny > 0 && h("i.quiet", ` would deny ${count(would_deny)}`);
+  return [
+    h("td", figure(per_minute)),
+    h("td", duration(p50_ms)),
+    h("td", duration(p95_ms)),
+    h(denied ? "td" : "td.quiet", (denied > 0 || !tried) && count(denied), tried),
+    h(failed ? "td.bad" : "td.quiet", count(failed)),
+  ];
+}

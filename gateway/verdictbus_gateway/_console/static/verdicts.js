@@ -1,0 +1,25 @@
+// How a record's outcome is worded. A trial is always grey, dashed and in the conditional.
+
+import { badge, h } from "./dom.js";
+
+const DECIDED = { approve: "approved by", reject: "rejected by" };
+
+export const styleOf = (row, trail) => (trail.wasNotActedOn(row) ? "unused" : row.outcome);
+
+export function outcome(row, trail) {
+  if (trail.wasNotActedOn(row)) return badge("unused", "permit not acted on");
+  if (row.outcome !== "trial") return badge(row.outcome, row.outcome);
+  const mode = row.kind === "shadow" ? "shadow" : "evaluate_only";
+  return badge("trial", `would ${row.verdict.decision} · ${mode}`);
+}
+
+export function cause(row, trail) {
+  if (trail.wasNotActedOn(row)) return h("span.quiet", "the agent itself denied it");
+  const author = row.by ?? (row.kind === "shadow" && row.asked[0]?.name);
+  const reason = row.verdict.reason ?? row.asked.find((each) => each.reason)?.reason;
+  return [author && h("strong", author), reason && h("code", reason)];
+}
+
+export function person({ outcome, by }) {
+  return outcome === "expired" ? "nobody decided in time" : [`${DECIDED[outcome]} `, h("strong", by)];
+}
