@@ -27,6 +27,7 @@ MAX_NOTE_LENGTH = 1000
 EXPIRY = "=expired"
 
 _ID = re.compile(r"[0-9a-f]{16}")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 class CannotDecide(Exception):
@@ -112,6 +113,8 @@ class Desk:
             raise CannotDecide(
                 f"a name is 1 to 256 characters, and a note at most {MAX_NOTE_LENGTH}"
             )
+        if _SURROGATE.search(by + (note or "")):
+            raise CannotDecide("a name and a note must be UTF-8")
         request = await self.request(id)
         if target is not UNSET:
             _check_edit(request, target)

@@ -51,6 +51,8 @@ async def test_list_show_and_approve_with_edited_arguments(office, rig):
     assert b"amount" not in news[0].body
     with pytest.raises(CannotDecide, match="args to be an object"):
         await office.desk.decide(request.id, "approve", by="ops", target="text")
+    with pytest.raises(CannotDecide, match="UTF-8"):
+        await office.desk.decide(request.id, "approve", by="ops", note="\udcff")
 
     edit = '{"amount": 100, "password": "[redacted]"}'
     approved = await cli(
@@ -189,7 +191,13 @@ async def test_under_a_changed_pipeline_it_denies(office, rig):
 
 @pytest.mark.parametrize(
     "decision",
-    [b"garbage", b'{"outcome": "approve", "by": "boss", "context_identity": "sha256:other"}'],
+    [
+        b"garbage",
+        b'{"outcome": "approve", "by": "boss", "context_identity": "sha256:other"}',
+        b'{"outcome": "approve", "by": "boss", "context_identity": null, "target": %s}'
+        % (b"[" * 5000 + b"]" * 5000),
+    ],
+    ids=["garbage", "other content", "too deep"],
 )
 async def test_a_decision_written_by_hand_cannot_lie(office, rig, decision):
     await office.open()
