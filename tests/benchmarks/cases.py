@@ -13,7 +13,11 @@ import psutil
 from benchmarks.chart import draw
 from benchmarks.measuring import Latency, latencies, show, target, throughput, timed
 from benchmarks.workload import KB, MB, history
+from support.contexts import tool_call
 from support.processes import ROOT
+from support.rig import until
+from verdictbus import Verdict
+from verdictbus._approvals import Desk
 
 SMALL = history(KB)
 
@@ -94,6 +98,37 @@ async def mixed(field):
     show("1 KB", {"alone": quiet, "while 4 MB contexts flow": Latency.of(times)})
 
 
+async def approvals(field):
+    bindings = [{"id": id, "at": ["pre_model_call"]} for id in "abc"]
+    stack = await field.verdictbus()
+    rig = stack.rig
+    await asyncio.to_thread(stack.gateway.stop)
+    pipeline = rig.write_pipeline(
+        *bindings,
+        {"id": "asks", "at": ["pre_tool_call"]},
+        approval={"resolver": "human"},
+        unbound_points="allow",
+    )
+    await rig.spawn("gateway", pipeline)
+    await rig.worker("asks", lambda _: Verdict.escalate(reason="large_refund"))
+    other_agent, requests = await rig.bus(), Desk(await rig.connection()).requests.stream
+    waiting = []
+
+    async def all_are_stored():
+        return (await requests.state()).messages == len(waiting)
+
+    measured = await latencies({"none waiting": stack}, SMALL, 3000)
+    for _ in range(40):
+        for _ in range(25):
+            waiting.append(asyncio.create_task(other_agent.emit(tool_call("refund", {}))))
+            field.exits.callback(waiting[-1].cancel)
+        await until(all_are_stored)
+    await asyncio.sleep(8)  # By then each agent asks at its steady rate.
+    measured |= await latencies({"1,000 waiting": stack}, SMALL, 3000)
+    assert not any(each.done() for each in waiting)
+    show("1 KB, one caller, while approvals wait", measured)
+
+
 async def extras(field):
     contenders = {
         "plain": await field.verdictbus(),
@@ -152,5 +187,5 @@ async def startup(_field):
 
 CASES = {
     case.__name__: case
-    for case in (latency, load, parallel, scaling, mixed, extras, proxy, startup, memory)
+    for case in (latency, load, parallel, scaling, mixed, approvals, extras, proxy, startup, memory)
 }
