@@ -1,6 +1,7 @@
 """Reads the audit stream backwards, a bounded stretch at a time, whatever its length."""
 
 import asyncio
+import math
 import time
 from contextlib import suppress
 from typing import Annotated, Any
@@ -62,7 +63,8 @@ class History:
         top = state.last_seq if search.until is None else min(search.until, state.last_seq)
         floor = start if search.after is None else max(start, search.after, top - _MAX_NEWS)
         subject = search.subject(self._subjects)
-        deadline = time.monotonic() + _SEARCH_SECONDS
+        # News is bounded by its count, so that a slow broker leaves no gap in a timeline.
+        deadline = time.monotonic() + _SEARCH_SECONDS if search.after is None else math.inf
         found: list[AuditEvent] = []
         denied_by_agent: list[str] = []
         bottom, stride = top, WINDOW

@@ -49,7 +49,7 @@ async function navigate() {
 
 function showStatus({ namespace, records, waiting, operator }) {
   const readOnly = operator.may_decide ? "" : " · read-only";
-  fill($("#facts"), `${namespace} · ${plural(records, "record")}${readOnly}`);
+  fill($("#facts"), `namespace ${namespace} · ${plural(records, "record")}${readOnly}`);
   fill($("#waiting"), waiting > 0 && waiting.toLocaleString("en"));
 }
 

@@ -19,7 +19,7 @@ function render({ gateways, figures, seconds, replicas: counted }) {
     alarms(gateways, groups, replicas).map((text) => h("p.alarm", text)),
     h("div.tiles",
       tile("Gateways", count(gateways.length)),
-      tile("Emissions a minute", figure(all.per_minute)),
+      tile("Emissions per minute", figure(all.per_minute)),
       tile("Median latency", duration(all.p50_ms)),
       tile("Denied", count(all.denied)),
       tile("Failures", count(all.failed))),
@@ -51,7 +51,7 @@ function card(group, replicas, figures) {
       plan.resolver && h("span", `approvals: ${plan.resolver}`),
       h("span.quiet.mono.end", `${plan.digest.slice(0, 19)} on ${plural(group.length, "gateway")}`)),
     h("table.plan",
-      headings("Point and interceptors", "", "A minute", "Median", "95th", "Denied", "Failures"),
+      headings("Point and interceptors", "Mode and workers", "Per minute", "Median", "p95", "Denied", "Failures"),
       Object.keys(plan.modes).map((point) => pointRows(point, plan, replicas, figures))));
 }
 
