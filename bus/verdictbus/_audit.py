@@ -76,10 +76,6 @@ def audit_stream(connection: Connection) -> Stream:
     return Stream(connection, connection.subjects.stream("audit"))
 
 
-def cursor_bucket(connection: Connection) -> Bucket:
-    return Bucket(connection, "cursors")
-
-
 def event_from(stored: Stored) -> AuditEvent:
     try:
         return msgspec.structs.replace(_decode_event(stored.data), position=stored.seq)
@@ -102,7 +98,7 @@ class AuditReader:
             raise ValueError("a durable name is 1 to 64 letters, digits, - and _")
         self._connection = connection
         self._stream = audit_stream(connection)
-        self._cursors = cursor_bucket(connection)
+        self._cursors = Bucket(connection, "cursors")
         self._durable = durable
         self._follow = follow
         self._subject = connection.subjects.audit(

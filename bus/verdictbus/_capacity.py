@@ -2,10 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import AsyncIterable, Coroutine
 from typing import Any
 
 _log = logging.getLogger("verdictbus")
+
+
+async def read_within(chunks: AsyncIterable[bytes], max_bytes: int) -> bytes | None:
+    """The whole body, or None as soon as it is past the limit."""
+    body = bytearray()
+    async for chunk in chunks:
+        body += chunk
+        if len(body) > max_bytes:
+            return None
+    return bytes(body)
 
 
 class Capacity:

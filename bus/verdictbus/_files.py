@@ -140,6 +140,14 @@ class Document:
                     seen.add(str(key.value))
 
 
+def settings_from(model: type[Model], config: dict[str, Any]) -> Model:
+    """Validates an interceptor's keyword arguments."""
+    try:
+        return model.model_validate(config)
+    except ValidationError as error:
+        raise FileError(explain(error)) from None
+
+
 def explain(error: ValidationError) -> str:
     """The same wording, for values that came from no file."""
     problems = ((_dotted(_place(each)), _problem(each)) for each in error.errors())

@@ -74,6 +74,7 @@ class Stack:
         self._program = program
         self._port = port or free_port()
         self.url = f"nats://127.0.0.1:{self._port}"
+        self.settings = Settings(self.url, Settings.resolve(url=self.url).namespace)
         self._data = data.absolute()
         self._folder = pipeline.folder
         self._relay = relay
@@ -135,7 +136,7 @@ class Stack:
             for key, value in os.environ.items()
             if not key.startswith(("NATS_", "VERDICTBUS_OPS_PORT"))
         }
-        ours = Settings(self.url, Settings.resolve(url=self.url).namespace).environment()
+        ours = self.settings.environment()
         return Child(
             name,
             # -P keeps a file of the user's, such as `json.py`, from shadowing what we import.

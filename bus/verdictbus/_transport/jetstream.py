@@ -63,7 +63,6 @@ class _Error(msgspec.Struct, frozen=True):
 class _Answer(msgspec.Struct, frozen=True):
     error: _Error | None = None
     seq: int = 0
-    duplicate: bool = False
     message: Stored | None = None
     state: State | None = None
     config: dict[str, Any] = {}

@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 from verdictbus import AuditEvent, Bus
 from verdictbus._agent.bus import open_bus
 from verdictbus._agent.emitter import Emitter
-from verdictbus._transport.settings import Settings
 from verdictbus_cli._broker import find_broker
 from verdictbus_cli._demo.story import tell
 from verdictbus_cli._in_process import InProcess
@@ -30,8 +29,7 @@ async def _on_a_broker(pipeline: Pipeline) -> None:
     with TemporaryDirectory() as data:
         stack = Stack(_PIPELINE, pipeline, 0, Path(data), relay=lambda _name, _line: None)
         say(f"Starting nats-server, a gateway and {len(stack.workers)} workers, a process each.")
-        settings = Settings(stack.url, Settings.resolve(url=stack.url).namespace)
-        async with stack.running(), open_bus(settings) as bus:
+        async with stack.running(), open_bus(stack.settings) as bus:
             await tell(_RealStage(bus, stack))
 
 

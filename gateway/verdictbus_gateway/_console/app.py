@@ -16,6 +16,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from verdictbus._approvals import CannotDecide, Desk
+from verdictbus._capacity import read_within
 from verdictbus._contract import strict_json
 from verdictbus._presence import roll_call
 from verdictbus._transport.connection import Connection
@@ -154,10 +155,8 @@ def _endpoint(
     return respond
 
 
-async def _body_of(request: Request) -> bytearray:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > _MAX_BODY_BYTES:
-            raise HTTPException(413, f"a decision is at most {_MAX_BODY_BYTES // 2**20} MiB")
+async def _body_of(request: Request) -> bytes:
+    body = await read_within(request.stream(), _MAX_BODY_BYTES)
+    if body is None:
+        raise HTTPException(413, f"a decision is at most {_MAX_BODY_BYTES // 2**20} MiB")
     return body

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from verdictbus import Bus, InterceptionBlocked
-from verdictbus._capacity import Capacity
+from verdictbus._capacity import Capacity, read_within
 from verdictbus._contract.context import MAX_CONTEXT_BYTES
 from verdictbus_gateway._proxy.chat_request import ChatRequest
 from verdictbus_gateway._proxy.errors import ApiError, bad_request, denied
@@ -138,16 +138,14 @@ def _announced_size(request: Request) -> int:
 
 
 async def _read_body(request: Request) -> bytes:
-    body = bytearray()
     try:
         async with asyncio.timeout(_BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > MAX_CONTEXT_BYTES:
-                    raise _too_large()
+            body = await read_within(request.stream(), MAX_CONTEXT_BYTES)
     except TimeoutError:
         raise ApiError(408, "invalid_request", f"no whole body within {_BODY_SECONDS} s") from None
-    return bytes(body)
+    if body is None:
+        raise _too_large()
+    return body
 
 
 def _too_large() -> ApiError:

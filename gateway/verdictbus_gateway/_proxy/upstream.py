@@ -7,6 +7,7 @@ from typing import Any
 import httpx
 import msgspec
 
+from verdictbus._capacity import read_within
 from verdictbus._contract.context import MAX_CONTEXT_BYTES
 from verdictbus_gateway._proxy.draft import Draft
 from verdictbus_gateway._proxy.errors import ApiError, bad_upstream
@@ -55,12 +56,10 @@ class Upstream:
 
 
 async def _whole_body(response: httpx.Response) -> bytes:
-    body = bytearray()
-    async for chunk in response.aiter_raw():
-        body += chunk
-        if len(body) > MAX_CONTEXT_BYTES:
-            raise bad_upstream("answered past the limit of 5 MiB")
-    return bytes(body)
+    body = await read_within(response.aiter_raw(), MAX_CONTEXT_BYTES)
+    if body is None:
+        raise bad_upstream("answered past the limit of 5 MiB")
+    return body
 
 
 async def _events(response: httpx.Response) -> AsyncIterator[bytes]:

@@ -7,11 +7,11 @@ from typing import Any, Self
 import msgspec
 
 from verdictbus import ALLOW, AgentContext, Verdict
+from verdictbus._files import settings_from
 from verdictbus_interceptors._placement import placement
 from verdictbus_interceptors.policies._budget_account import Charge
 from verdictbus_interceptors.policies._budget_ledgers import MemoryLedger, SharedLedger
 from verdictbus_interceptors.policies._budget_settings import Settings
-from verdictbus_interceptors.policies._config import settings_from
 
 # The contract's names, and Agent Framework's.
 _USAGE_NAMES = (

@@ -8,8 +8,7 @@ import idna
 from pydantic import AfterValidator
 
 from verdictbus import AgentContext, Verdict
-from verdictbus._files import FileModel, mistake
-from verdictbus_interceptors.policies._config import settings_from
+from verdictbus._files import FileModel, mistake, settings_from
 from verdictbus_interceptors.policies._egress_urls import hosts
 from verdictbus_interceptors.policies._walker import texts
 

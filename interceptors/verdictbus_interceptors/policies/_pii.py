@@ -9,8 +9,7 @@ import re2  # type: ignore[import-untyped]
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from verdictbus import AgentContext, Decision, Verdict
-from verdictbus._files import FileModel, mistake, one_of
-from verdictbus_interceptors.policies._config import settings_from
+from verdictbus._files import FileModel, mistake, one_of, settings_from
 from verdictbus_interceptors.policies._pii_formats import (
     Finder,
     Spans,

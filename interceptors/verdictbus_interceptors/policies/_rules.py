@@ -9,8 +9,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from verdictbus import AgentContext, Decision, Verdict
 from verdictbus._contract.points import InterceptionPoint
-from verdictbus._files import FileModel, mistake, one_of
-from verdictbus_interceptors.policies._config import settings_from
+from verdictbus._files import FileModel, mistake, one_of, settings_from
 
 _SEVEREST_FIRST = ("deny", "escalate", "warn")
 _DEFAULT_REASONS = {"deny": "rule_denied", "escalate": "rule_escalated", "warn": "rule_warned"}

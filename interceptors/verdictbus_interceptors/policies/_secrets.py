@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from verdictbus import ALLOW, AgentContext, Verdict
-from verdictbus._files import FileModel, one_of
-from verdictbus_interceptors.policies._config import settings_from
+from verdictbus._files import FileModel, one_of, settings_from
 from verdictbus_interceptors.policies._secrets_formats import LABELS, built_in_rules
 from verdictbus_interceptors.policies._secrets_gitleaks import read_rules
 from verdictbus_interceptors.policies._secrets_scanner import Scanner

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from verdictbus._files import MAX_FILE_BYTES, FileModel, mistake, one_of
-from verdictbus_interceptors.policies._config import settings_from
+from verdictbus._files import MAX_FILE_BYTES, FileModel, mistake, one_of, settings_from
 from verdictbus_interceptors.policies._secrets_scanner import Allowlist, Rule, compiled
 
 

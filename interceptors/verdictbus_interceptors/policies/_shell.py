@@ -9,8 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from verdictbus import AgentContext, Decision, Verdict
-from verdictbus._files import FileModel
-from verdictbus_interceptors.policies._config import settings_from
+from verdictbus._files import FileModel, settings_from
 from verdictbus_interceptors.policies._shell_rules import (
     DENY,
     ESCALATE,

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from verdictbus import AgentContext, Verdict
-from verdictbus._files import FileModel, one_of
-from verdictbus_interceptors.policies._config import settings_from
+from verdictbus._files import FileModel, one_of, settings_from
 
 _Glob = Annotated[str, Field(min_length=1)]
 

@@ -11,6 +11,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from verdictbus import BrokerError
+from verdictbus._capacity import read_within
 from verdictbus._contract import strict_json
 from verdictbus._files import MAX_FILE_BYTES, FileError
 from verdictbus_interceptors.sre._formats import read_hooks
@@ -50,12 +51,10 @@ def _authorize(request: Request, token: str) -> None:
 
 
 async def _read_body(request: Request) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_FILE_BYTES:
-            raise HTTPException(413, "the body exceeds the limit of 1 MiB")
-    return bytes(body).removeprefix(codecs.BOM_UTF8)
+    body = await read_within(request.stream(), MAX_FILE_BYTES)
+    if body is None:
+        raise HTTPException(413, "the body exceeds the limit of 1 MiB")
+    return body.removeprefix(codecs.BOM_UTF8)
 
 
 def _validated(kind: str, name: str, content: bytes) -> dict[str, Any]:

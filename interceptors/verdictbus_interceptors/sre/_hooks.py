@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
-from pydantic import ValidationError, model_validator
+from pydantic import model_validator
 
 from verdictbus import ALLOW, AgentContext, InterceptorResponse, Verdict
-from verdictbus._files import FileError, FileModel, explain, mistake
+from verdictbus._files import FileModel, mistake, settings_from
 from verdictbus_interceptors.sre._answers import Answer, from_command, from_model
 from verdictbus_interceptors.sre._catalog import Catalog
 from verdictbus_interceptors.sre._errors import HookError
@@ -41,10 +41,7 @@ class Hooks:
     `llm`, and has to be entered with `async with`, as a worker does."""
 
     def __init__(self, **config: Any) -> None:
-        try:
-            settings = _Config.model_validate(config)
-        except ValidationError as error:
-            raise FileError(explain(error)) from None
+        settings = settings_from(_Config, config)
         self._follows_store = settings.stored
         self._sandbox = Sandbox(settings.sandbox)
         self._judge = Judge(settings.llm) if settings.llm else None
